@@ -10,7 +10,7 @@ from berth.api.kinds import POD_GROUP
 from berth.cluster.client import Api, ApiError, Json, Unreachable
 from berth.cluster.raw import dig, namespace_of, uid_of
 from berth.cluster.status import ADMITTED
-from berth.placement.rejections import Reason, is_refusal
+from berth.placement.rejections import REFUSALS, Reason
 from berth.why.subject import condition_of
 
 _PATIENCE_SECONDS = 5.0
@@ -68,7 +68,7 @@ def verdict_in(group: Json) -> Verdict | None:
     why = admitted if dig(group, "spec", "queue") and not released else scheduled
     if why.get("reason") in (None, Reason.GANG) or not why.get("message"):
         return None
-    if is_refusal(why["reason"], why["message"]):
+    if why["reason"] in REFUSALS:
         return Verdict(Fate.NEVER, why["message"])
     position = status.get("queuePosition")
     place = f" (number {position} in JobQueue {group['spec']['queue']})" if position else ""

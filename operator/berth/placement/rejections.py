@@ -25,6 +25,8 @@ class Reason(StrEnum):
     AFTER = "WaitingForDependency"
     AFTER_BROKEN = "DependencyBroken"
     TOO_LARGE = "TooLarge"
+    CORDONED = "NodesCordoned"
+    VOLUMES_UNREADY = "VolumesNotReady"
     RESERVED = "RoomReserved"
     BACK_OFF = "BackOff"
     ERROR = "SchedulerError"
@@ -34,14 +36,8 @@ class Reason(StrEnum):
 REFUSALS = frozenset(
     {Reason.INVALID, Reason.UNSUPPORTED, Reason.NO_QUEUE, Reason.TOO_LARGE, Reason.AFTER_BROKEN}
 )
-# How the message begins of a job that is set aside only for now.
-UNTIL_UNCORDONED = "it can't start until nodes are uncordoned"
-UNTIL_VOLUMES = "it can't start until its volumes are ready"
-
-
-def is_refusal(reason: str, message: str) -> bool:
-    """Whether a condition says that waiting won't help."""
-    return reason in REFUSALS and not message.startswith((UNTIL_UNCORDONED, UNTIL_VOLUMES))
+# A queued job that an empty cluster could not hold, for good or for now, takes no place in its line.
+SET_ASIDE = frozenset({Reason.TOO_LARGE, Reason.CORDONED, Reason.VOLUMES_UNREADY})
 
 
 class Change(Enum):

@@ -13,7 +13,7 @@ from berth.jobs import marks
 from berth.jobs.base import FAILED, SUCCEEDED
 from berth.jobs.registry import ADAPTERS
 from berth.jobs.replicas.registry import OWNER_KINDS
-from berth.placement.rejections import Reason, is_refusal
+from berth.placement.rejections import REFUSALS, Reason
 from berth.reports.workloads import Workload
 from berth.why.subject import condition_of, is_running, is_waiting
 
@@ -115,7 +115,7 @@ def _held_back(manifest: Json, waiting: list[Json], groups: list[Json]) -> Progr
     ]
     if refusal := next((each for each in verdicts if each.get("status") == "False"), None):
         reason, message = refusal.get("reason", ""), refusal.get("message", "")
-        state = State.REFUSED if is_refusal(reason, message) else State.WAITING
+        state = State.REFUSED if reason in REFUSALS else State.WAITING
         return Progress(State.SUSPENDED if reason == Reason.HELD else state, message or reason)
     adapter = ADAPTERS.get(manifest["kind"])
     if adapter and marks.is_suspended(adapter, manifest) and not marks.is_queued(manifest):

@@ -11,7 +11,7 @@ from berth.placement.quotas.limits import breaches, cheapest_members, least_tota
 from berth.placement.quotas.tree import Quota
 from berth.placement.quotas.units import as_quantity
 from berth.placement.quotas.usage import Usage
-from berth.placement.rejections import Cause, Reason, Rejection
+from berth.placement.rejections import SET_ASIDE, Cause, Reason, Rejection
 from berth.placement.state.catalog import Catalog
 from berth.placement.tiers.policies import policy_of
 from berth.why.case import Case
@@ -25,9 +25,7 @@ STAGES: Final = {
     Reason.QUOTA: Stage.QUOTA,
     Reason.AFTER: Stage.QUEUE,
     Reason.AFTER_BROKEN: Stage.QUEUE,
-    **dict.fromkeys(
-        (Reason.QUEUED, Reason.NO_QUEUE, Reason.HELD, Reason.TOO_LARGE, Reason.RESERVED), Stage.QUEUE
-    ),
+    **dict.fromkeys((Reason.QUEUED, Reason.NO_QUEUE, Reason.HELD, Reason.RESERVED, *SET_ASIDE), Stage.QUEUE),
 }
 
 
@@ -80,7 +78,7 @@ def _in_queue(case: Case, position: int | None) -> Iterator[Blocker]:
         ahead = f"{counted(position - 1, 'job')} of the {len(line.waiting)} in JobQueue {queue.name}"
         text = f"it is behind {ahead} (order {queue.order}, whenBlocked {queue.when_blocked})"
         yield Blocker(Stage.QUEUE, Reason.QUEUED, text)
-    if case.verdict and case.verdict.reason is Reason.TOO_LARGE:
+    if case.verdict and case.verdict.reason in SET_ASIDE:
         yield _whole(case.verdict)
 
 

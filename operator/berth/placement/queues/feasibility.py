@@ -9,7 +9,7 @@ from msgspec import structs
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.queues.planning import seats_for
 from berth.placement.queues.ticket import Ticket
-from berth.placement.rejections import UNTIL_UNCORDONED, UNTIL_VOLUMES, Reason, Rejection
+from berth.placement.rejections import Reason, Rejection
 from berth.placement.reservations.reservations import Reservations
 from berth.placement.rules.taints import CORDON
 from berth.placement.state.cluster import Cluster
@@ -34,13 +34,13 @@ class Feasibility:
         # Such a wait has no known end, so the job is set aside; but it isn't told "never".
         cordons = any(state.node and state.node.cordoned for state in self._real.nodes)
         if why.reason is Reason.VOLUME:
-            lead = UNTIL_VOLUMES
+            reason, lead = Reason.VOLUMES_UNREADY, "it can't start until its volumes are ready"
         elif cordons and self._uncordoned.refuses(ticket, needs_nodes) is None:
-            lead = UNTIL_UNCORDONED
+            reason, lead = Reason.CORDONED, "it can't start until nodes are uncordoned"
         else:
-            lead = "it could not start even on an empty cluster"
+            reason, lead = Reason.TOO_LARGE, "it could not start even on an empty cluster"
         text = ": ".join(filter(None, (lead, why.text)))
-        return replace(why, reason=Reason.TOO_LARGE, text=text, retry_at=None)
+        return replace(why, reason=reason, text=text, retry_at=None)
 
 
 class _Twin:

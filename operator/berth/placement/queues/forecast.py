@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from berth.placement.queues.estimates import Estimator, Start
 from berth.placement.queues.line import Line
-from berth.placement.rejections import Reason, Rejection
+from berth.placement.rejections import SET_ASIDE, Rejection
 from berth.placement.state.node_table import NodeTable
 
 _EXACT_POSITIONS = 10
@@ -37,7 +37,7 @@ def positions(
     """For each ticket that could ever start, by key, as the lines stand now."""
 
     def could_start(key: str) -> bool:
-        return key not in causes or causes[key].reason is not Reason.TOO_LARGE
+        return key not in causes or causes[key].reason not in SET_ASIDE
 
     waiting = [
         [each.key for each in line.in_order(nodes, now) if could_start(each.key)] for line in lines.values()

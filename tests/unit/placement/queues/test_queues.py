@@ -5,7 +5,7 @@ import pytest
 from berth.api import names
 from berth.placement.decisions import Evict
 from berth.placement.gangs.groups import Group
-from berth.placement.rejections import is_refusal
+from berth.placement.rejections import REFUSALS
 from tests.support.manifests import a_class, a_group, a_node, a_pod, a_queue, a_quota
 from tests.support.queues import HOUR, Jobs, after_a_restart, lasting, one_node
 
@@ -126,17 +126,17 @@ def test_a_job_that_needs_a_cordoned_node_is_not_told_that_it_can_never_run():
     cluster.submit("pair", 2, gpus=8).submit("three", 3, gpus=8).submit("small", gpus=1)
 
     assert cluster.released() == ["small"]
-    assert cluster.cause("pair").startswith("TooLarge: it can't start until nodes are uncordoned")
-    assert not is_refusal(*cluster.cause("pair").split(": ", 1))
-    assert is_refusal(*cluster.cause("three").split(": ", 1))
+    assert cluster.cause("pair").startswith("NodesCordoned: it can't start until nodes are uncordoned")
+    assert cluster.cause("pair").partition(":")[0] not in REFUSALS
+    assert cluster.cause("three").startswith("TooLarge")
 
 
 def test_a_job_whose_volume_is_not_ready_is_not_told_that_it_can_never_run():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
     cluster = one_node(8).submit("pair", 2, gpus=1, volumes=volumes)
 
-    assert cluster.cause("pair").startswith("TooLarge: it can't start until its volumes are ready")
-    assert not is_refusal(*cluster.cause("pair").split(": ", 1))
+    assert cluster.cause("pair").startswith("VolumesNotReady: it can't start until its volumes are ready")
+    assert cluster.cause("pair").partition(":")[0] not in REFUSALS
 
 
 @pytest.mark.parametrize(
