@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import auditor, device_auditor
+from tests.support import auditor
 from tests.support.agents import an_agent, disabling, reporting, unregistered
 from tests.support.auditor import audit, audit_binds, audit_status
 from tests.support.manifests import a_claim, a_container, a_group, a_node, a_pod, a_quota
@@ -76,12 +76,12 @@ def test_a_seat_on_a_disabled_card():
     ]
 
 
-@pytest.mark.parametrize("part", [auditor, device_auditor])
-def test_it_imports_only_the_standard_library(part):
-    tree = ast.walk(ast.parse(Path(part.__file__).read_text()))
+def test_it_imports_only_the_standard_library():
+    parts = Path(auditor.__file__).parent.glob("*.py")
+    tree = (node for part in parts for node in ast.walk(ast.parse(part.read_text())))
     imports = [node for node in tree if isinstance(node, ast.Import | ast.ImportFrom)]
     modules = {getattr(node, "module", alias.name) or "." for node in imports for alias in node.names}
-    modules.discard(device_auditor.__name__)
+    modules = {module for module in modules if not module.startswith(auditor.__name__)}
 
     assert "re" in modules
     assert {module.split(".")[0] for module in modules} <= sys.stdlib_module_names - {"importlib"}
@@ -210,7 +210,7 @@ def test_a_history_is_in_order():
 def test_it_finds_a_move_whose_pod_stays_and_whose_seat_is_taken():
     pod = share("a", 0, 10)
     pod["metadata"]["uid"] = "a"
-    seat = {"node": "n", "allocation": json.loads(pod["metadata"]["annotations"][auditor.ALLOCATION])}
+    seat = {"node": "n", "allocation": json.loads(pod["metadata"]["annotations"][auditor.objects.ALLOCATION])}
     record = json.dumps({"underWay": [{"uid": "a", "namespace": "default", "name": "a", **seat}]})
 
     assert auditor.audit_moves([two_cards()], [pod], record, 0) == [

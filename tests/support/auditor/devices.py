@@ -1,20 +1,20 @@
-"""The auditor's part for Dynamic Resource Allocation: it reads slices and claims, and no annotation."""
+"""Dynamic Resource Allocation: it reads slices and claims, and no annotation."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any
 
-Json = Mapping[str, Any]
+from tests.support.auditor.objects import Json, key_of, quantity
+
 _NVIDIA = "gpu.nvidia.com"
 
 
 class DeviceBooks:
-    def __init__(self, objects: Iterable[Json], quantity: Callable[[str], Fraction]) -> None:
+    def __init__(self, objects: Iterable[Json]) -> None:
         """`objects` are ResourceSlices and ResourceClaims, each with its kind."""
-        objects, self._quantity = list(objects), quantity
-        self._claims = {_key(each): each for each in objects if each["kind"] == "ResourceClaim"}
+        objects = list(objects)
+        self._claims = {key_of(each): each for each in objects if each["kind"] == "ResourceClaim"}
         slices = [each["spec"] for each in objects if each["kind"] == "ResourceSlice"]
         latest: Counter[tuple[str, str]] = Counter()
         for spec in slices:
@@ -33,7 +33,7 @@ class DeviceBooks:
         """`bound` are the pods that hold room."""
         yield from self._overbooked()
         for pod in bound:
-            yield from (f"pod {_key(pod)} {fault}" for fault in self._pod_faults(pod))
+            yield from (f"pod {key_of(pod)} {fault}" for fault in self._pod_faults(pod))
 
     def cards(self, bound: Iterable[Json]) -> Iterator[tuple[str, Fraction]]:
         """The model and the least part of a card of each NVIDIA device of these pods, once for each claim."""
@@ -58,7 +58,7 @@ class DeviceBooks:
         shares = (result.get("consumedCapacity") or {}).items()
         sizes = device.get("capacity", {})
         return max(
-            (self._quantity(n) / self._quantity(sizes[name]["value"]) for name, n in shares),
+            (quantity(n) / quantity(sizes[name]["value"]) for name, n in shares),
             default=Fraction(1),
         )
 
@@ -74,8 +74,8 @@ class DeviceBooks:
             if len(held) > 1 and not all("shareID" in result for _, result in held):
                 yield f"device {name} is in {' and '.join(sorted(key for key, _ in held))}"
             for what, capacity in device.get("capacity", {}).items():
-                used = sum(self._quantity(each.get("consumedCapacity", {}).get(what, 0)) for _, each in held)
-                if used > self._quantity(capacity["value"]):
+                used = sum(quantity(each.get("consumedCapacity", {}).get(what, 0)) for _, each in held)
+                if used > quantity(capacity["value"]):
                     yield f"device {name} is overbooked: {what} {used} of {capacity['value']}"
             for each in device.get("consumesCounters", ()):
                 spent.update(self._counters(identity[:2], each["counterSet"], each))
@@ -97,7 +97,7 @@ class DeviceBooks:
                     yield f"is on {pod['spec']['nodeName']}, and its device {result['device']} is on {home}"
 
     def _counters(self, pool: tuple[str, ...], name: str, holder: Json) -> dict[tuple[str, ...], Fraction]:
-        return {(*pool, name, key): self._quantity(each["value"]) for key, each in holder["counters"].items()}
+        return {(*pool, name, key): quantity(each["value"]) for key, each in holder["counters"].items()}
 
 
 def _claim_keys(pod: Json) -> Iterator[str]:
@@ -118,7 +118,3 @@ def _identity(result: Json) -> tuple[str, ...]:
 
 def _attribute(device: Json, name: str) -> str:
     return str(device.get("attributes", {}).get(name, {}).get("string", ""))
-
-
-def _key(thing: Json) -> str:
-    return f"{thing['metadata'].get('namespace', 'default')}/{thing['metadata']['name']}"
