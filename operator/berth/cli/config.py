@@ -12,6 +12,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from berth.api.kinds.parsing import cause_of
 from berth.api.quantity import parse_duration
 from berth.cli.config_autoscaling import AutoscalingSection
 from berth.cli.config_section import Section
@@ -24,25 +25,6 @@ from berth.placement.model.fair_share import FairShare
 from berth.placement.model.moves import Defragmentation, Mode
 from berth.placement.rules.registry import Rules, built_in_filters, built_in_scores
 from berth.placement.rules.utilisation import Strategy
-
-_CAUSES = {
-    "extra_forbidden": "is not a setting",
-    "invalid_key": "is not a setting",
-    "bool_type": "must be true or false",
-    "float_type": "must be a number",
-    "int_type": "must be a whole number",
-    "list_type": "must be a list",
-    "missing": "is required",
-    "literal_error": "must be {expected}",
-    "finite_number": "must be a number",
-    "string_type": "must be a string",
-    "dict_type": "must be a map",
-    "model_type": "must be a map",
-    "value_error": "{error}",
-    "enum": "must be {expected}",
-    "greater_than_equal": "must be at least {ge:g}",
-    "less_than_equal": "must be at most {le:g}",
-}
 
 Weight = Annotated[float, Field(ge=0, le=1000, strict=True, allow_inf_nan=False)]
 
@@ -154,9 +136,5 @@ def _explain(error: ErrorDetails) -> InvalidField:
     field = (
         "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:] or "the top level"
     )
-    cause = (
-        _CAUSES[error["type"]].format(**error.get("ctx", {})) if error["type"] in _CAUSES else error["msg"]
-    )
-    if error["type"] != "extra_forbidden" and isinstance(value := error["input"], str | int | float):
-        cause += f" (got {value!r:.70})"
-    return InvalidField(field, cause)
+    unknown = error["type"] in ("extra_forbidden", "invalid_key")
+    return InvalidField(field, "is not a setting" if unknown else cause_of(error))

@@ -1,13 +1,13 @@
 """The `autoscaling` section of the file that `--config` names."""
 
-import re
-from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from berth.api import names
 from berth.api.inventory import MAX_CARDS
+from berth.api.kinds.fields import DNSLabel, LabelKey, LabelValue
+from berth.api.kinds.parsing import value_fault
 from berth.api.quantity import MIB, parse_amount, parse_quantity
 from berth.cli.config_section import Section
 from berth.handlers.autoscaling.settings import Autoscaler, Autoscaling
@@ -16,16 +16,7 @@ from berth.placement.model.constraints import Taint
 
 _MOST_NODES = 1000
 _MOST_CPUS = 4096
-_VALUE = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-
-
-def _matching(pattern: str, wanted: str) -> Callable[[str], str]:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"must be {wanted}")
-        return text
-
-    return check
+_LONGEST_NAME = 40
 
 
 def _quantity(given: object) -> str:
@@ -40,18 +31,19 @@ def _card_size(text: str) -> str:
     return text
 
 
-_Name = Annotated[
-    str,
-    AfterValidator(_matching("[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?", "up to 40 small letters, digits and -")),
-]
-_Key = Annotated[str, AfterValidator(_matching(f"([-a-z0-9.]{{1,253}}/)?{_VALUE}", "a label's key"))]
-_Value = Annotated[str, AfterValidator(_matching(f"({_VALUE})?", "a label's value"))]
+def _name(text: str) -> str:
+    if value_fault(DNSLabel, text) or len(text) > _LONGEST_NAME:
+        raise ValueError(f"must be up to {_LONGEST_NAME} small letters, digits and -")
+    return text
+
+
+_Name = Annotated[str, AfterValidator(_name)]
 _Quantity = Annotated[str, BeforeValidator(_quantity)]
 
 
 class TaintSection(Section):
-    key: _Key
-    value: _Value = ""
+    key: LabelKey
+    value: LabelValue = ""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 
 
@@ -63,11 +55,11 @@ class Gpus(Section):
 
 class PoolSection(Section):
     name: _Name
-    node_selector: dict[_Key, _Value]
-    labels: dict[_Key, _Value] = Field(default_factory=dict)
+    node_selector: dict[LabelKey, LabelValue]
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     taints: list[TaintSection] = Field(default_factory=list)
     max_nodes: Annotated[int, Field(ge=0, le=_MOST_NODES, strict=True)]
-    allocatable: dict[_Key, _Quantity]
+    allocatable: dict[LabelKey, _Quantity]
     gpus: Gpus
 
     @model_validator(mode="after")

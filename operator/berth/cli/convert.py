@@ -8,7 +8,7 @@ import typer
 
 from berth.api import names
 from berth.api.kinds.fields import DNSLabel, LabelKey, ObjectName
-from berth.api.kinds.parsing import value_fault
+from berth.api.kinds.parsing import check_value
 from berth.cli.printing import print_json, warn
 from berth.cli.validate import Files
 from berth.convert.conversion import convert as convert_all
@@ -55,8 +55,8 @@ def convert(
     for queue, name in _pairs("--queue-namespace", queue_namespace, DNSLabel):
         charged.setdefault(queue, []).append(name)
     options = Options(
-        scheduler=_checked("--scheduler-name", scheduler_name, ObjectName),
-        namespace=namespace and _checked("--namespace", namespace, DNSLabel),
+        scheduler=check_value("--scheduler-name", ObjectName, scheduler_name),
+        namespace=namespace and check_value("--namespace", DNSLabel, namespace),
         queue_namespaces=charged,
         network_tiers=dict(_pairs("--network-tier", network_tier, LabelKey)),
     )
@@ -84,10 +84,4 @@ def _pairs(option: str, given: list[str] | None, value_type: object) -> Iterator
         key, equals, value = text.partition("=")
         if not (key and equals):
             raise InvalidField(option, f"needs two names with = between them (got {text!r:.40})")
-        yield key, _checked(option, value, value_type)
-
-
-def _checked(option: str, value: str, value_type: object) -> str:
-    if cause := value_fault(value_type, value):
-        raise InvalidField(option, cause)
-    return value
+        yield key, check_value(option, value_type, value)

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from berth.api import names
 from berth.api.kinds import fields
+from berth.api.kinds.parsing import check_value
 from berth.api.quantity import MIB, parse_duration, parse_quantity
 from berth.cli.submission import (
     INDEX,
@@ -58,7 +57,7 @@ def read_mounts(texts: Iterable[str]) -> list[Mount]:
             expected = "CLAIM:/PATH, configmap/NAME:/PATH or secret/NAME:/PATH, with :ro for read-only"
             raise InvalidField("--volume", f"must be {expected} (got {text[:80]!r})")
         source, name, path = Source(match[1] or Source.CLAIM), match[2], posixpath.normpath(match[3])
-        _check("--volume", fields.ObjectName, name)
+        check_value("--volume", fields.ObjectName, name)
         if path in (*mounts, SHARED_MEMORY, "/"):
             raise InvalidField("--volume", f"something else is mounted at {path}")
         mounts[path] = Mount(source, name, path, match[4] == "ro")
@@ -87,8 +86,8 @@ def read_toleration(text: str) -> Toleration:
     """As `kubectl taint` writes a taint."""
     flag, (pair, colon, effect) = "--toleration", text.partition(":")
     key, equals, value = pair.partition("=")
-    _check(flag, fields.LabelKey, key)
-    _check(flag, fields.LabelValue, value)
+    check_value(flag, fields.LabelKey, key)
+    check_value(flag, fields.LabelValue, value)
     if colon and effect not in _EFFECTS:
         raise InvalidField(flag, f"the effect must be one of {', '.join(_EFFECTS)} (got {effect[:40]!r})")
     return Toleration(key, value if equals else None, effect or None)
@@ -98,7 +97,7 @@ def read_topology(texts: Iterable[str]) -> list[Domain]:
     flag, domains = "--topology", {}
     for text in texts:
         key, colon, mode = text.partition(":")
-        _check(flag, fields.LabelKey, key)
+        check_value(flag, fields.LabelKey, key)
         if colon and mode not in ("required", "preferred"):
             raise InvalidField(flag, f"must be KEY, KEY:required or KEY:preferred (got {text[:80]!r})")
         domains[key] = Domain(key, required=mode != "preferred")
@@ -113,8 +112,8 @@ def _pairs(flag: str, form: str, texts: Iterable[str], key_kind: Any, value_kind
         key, equals, value = text.partition("=")
         if not equals:
             raise InvalidField(flag, f"must be {form} (got {text[:80]!r})")
-        _check(flag, key_kind, key)
-        _check(flag, value_kind, value)
+        check_value(flag, key_kind, key)
+        check_value(flag, value_kind, value)
         if pairs.setdefault(key, value) != value:
             raise InvalidField(flag, f"gives {key} two values")
     return pairs
@@ -181,7 +180,7 @@ def _check_values(ask: Submission) -> None:
         *(("--gpu-model", fields.GPUModel, model) for model in ask.models),
     ):
         if value is not None:
-            _check(flag, kind, value)
+            check_value(flag, kind, value)
     for flag, size in (("--memory", ask.memory), ("--shm-size", ask.shm_size)):
         if size is not None and parse_quantity(size) < MIB:
             raise InvalidField(flag, f"is under 1Mi; give a unit, as in 16Gi (got {size!r})")
@@ -189,11 +188,3 @@ def _check_values(ask: Submission) -> None:
         raise InvalidField("--shm-size", "can't be given with --no-shm")
     if ask.memory and ask.shm_size and parse_quantity(ask.shm_size) > parse_quantity(ask.memory):
         raise InvalidField("--shm-size", f"is part of --memory, so it can't be over {ask.memory}")
-
-
-def _check(flag: str, kind: Any, value: str) -> None:
-    try:
-        TypeAdapter(kind).validate_python(value)
-    except ValidationError as error:
-        cause = error.errors()[0]["msg"].removeprefix("Value error, ").replace("String should", "must")
-        raise InvalidField(flag, f"{cause} (got {value[:80]!r})") from None

@@ -1,5 +1,6 @@
 """DRA's objects, and what a pod says of its claims."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Final
 
@@ -90,21 +91,18 @@ def _unsupported(manifest: Manifest) -> Iterator[Fault]:
 
 def check_references(manifests: Sequence[Manifest]) -> Iterator[tuple[Manifest, Fault]]:
     """A claim or template that is in no file may be in the cluster, or be made by a controller."""
-    requests: dict[tuple[str, str | None, str], list[str] | None] = {}
+    # By namespace, then by kind and name.
+    requests: defaultdict[str | None, dict[tuple[str, str], list[str] | None]] = defaultdict(dict)
     for each in filter(is_dra, manifests):
         try:
             found = shapes.request_names(msgspec.convert(each.body, shapes.SHAPES[each.kind]))
         except msgspec.ValidationError:
             found = None
-        key = each.kind, each.namespace, each.name
+        known, key = requests[each.namespace], (each.kind, each.name)
         # Several environments' copies may differ.
-        requests[key] = found if requests.get(key, found) == found else None
+        known[key] = found if known.get(key, found) == found else None
     for manifest in manifests:
-        own = {
-            (kind, name): found
-            for (kind, namespace, name), found in requests.items()
-            if namespace == manifest.namespace
-        }
+        own = requests[manifest.namespace]
         for path, template in pod_templates(manifest.body):
             yield from ((manifest, each.under((*path, "spec"))) for each in _check_pod(template["spec"], own))
 
@@ -114,8 +112,9 @@ def _check_pod(written: Json, known: Mapping[tuple[str, str], list[str] | None])
         spec = msgspec.convert(written, _Spec)
     except msgspec.ValidationError as error:
         # The check of the pod itself names all but these.
-        if ".claims" in str(error) or "missing required field `name`" in str(error):
-            yield Fault.mistyped(error)
+        fault = Fault.mistyped(error)
+        if ".claims" in fault.field or (fault.field.endswith(".name") and fault.cause == "is required"):
+            yield fault
         return
     requests: dict[str, list[str] | None] = {}
     for position, entry in enumerate(spec.resource_claims):

@@ -1,22 +1,14 @@
 """What a check finds, before it is given its file and line."""
 
-import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
 import msgspec
 
+from berth.api.mistyped import mistyped
 from berth.errors import InvalidField
 from berth.manifests import FieldPath, field_name
-
-_TYPES = {
-    "str": "a string",
-    "int": "a whole number",
-    "bool": "true or false",
-    "array": "a list",
-    "object": "a map",
-}
 
 
 class Fault(NamedTuple):
@@ -39,12 +31,8 @@ class Fault(NamedTuple):
 
     @classmethod
     def mistyped(cls, error: msgspec.ValidationError) -> "Fault":
-        cause, _, where = str(error).partition(" - at `$.")
-        field = where.rstrip("`").removesuffix("[...]")
-        if missing := re.fullmatch(r"Object missing required field `(.*)`", cause):
-            return cls(f"{field}.{missing[1]}".lstrip("."), "is required")
-        expected = re.match(r"Expected `(\w+)", cause)
-        return cls(field, f"must be {_TYPES[expected[1]]}" if expected and expected[1] in _TYPES else cause)
+        field, cause, expected = mistyped(error)
+        return cls(field, f"must be {expected}" if expected else cause)
 
     def under(self, path: FieldPath) -> "Fault":
         return self._replace(field=".".join(filter(None, (field_name(path), self.field))))

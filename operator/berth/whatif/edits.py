@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 from berth.api import kinds as own
+from berth.api.kinds.fields import ObjectName
+from berth.api.kinds.parsing import check_value
 from berth.cluster.dra_access import NOT_SERVED
 from berth.cluster.fields import REVISION
 from berth.cluster.objects import NodeObject
@@ -21,7 +23,7 @@ from berth.whatif.controllers.manager import Controllers
 from berth.whatif.kinds import Kind, kind_of
 from berth.whatif.merging import APPLIED, merged
 from berth.whatif.pods import is_active, node_of
-from berth.whatif.refusals import cant_change, check_fixed_fields, check_job_commands, check_name
+from berth.whatif.refusals import cant_change, check_fixed_fields, check_job_commands
 from berth.whatif.shapes import check_shape
 from berth.whatif.snapshot import Snapshot
 from berth.whatif.store import Ref, annotated, edited
@@ -56,7 +58,7 @@ class Edits:
         given = self._placed(kind, manifest, namespace)
         stored = self._store.get(kind, namespace_of(given), name_of(given))
         if stored is None:
-            check_name(name_of(given))
+            check_value("metadata.name", ObjectName, name_of(given))
             self._check(kind, given)
             return Ref.of(self._create(kind, given, manifest)), CREATED
         if kind is not kinds.NODE:

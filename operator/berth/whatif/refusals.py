@@ -2,8 +2,6 @@
 
 from difflib import get_close_matches
 
-from berth.api.kinds.fields import ObjectName
-from berth.api.kinds.parsing import value_fault
 from berth.cluster.raw import Json, dig
 from berth.errors import InvalidField
 from berth.manifests import Manifest
@@ -38,11 +36,6 @@ def check_not_mistyped(manifest: Manifest) -> None:
         meant = known[name]
         field = "apiVersion" if manifest.kind == meant.name else "kind"
         raise InvalidField(field, f"no such kind exists; did you mean {meant.name} of {meant.api_version}?")
-
-
-def check_name(name: str) -> None:
-    if cause := value_fault(ObjectName, name):
-        raise InvalidField("metadata.name", cause)
 
 
 def check_fixed_fields(kind: Kind, stored: Json, body: Json) -> None:

@@ -2,12 +2,12 @@
 # msgspec copies empty defaults, and ruff doesn't see that a Part is a Struct.
 # ruff: noqa: RUF012
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 
+from berth.api.mistyped import mistyped
 from berth.api.quantity import parse_quantity
 from berth.cluster.budgets import BudgetObject
 from berth.cluster.objects import Metadata, NodeObject, Part, PodObject, PodSpec, Quantities
@@ -27,14 +27,6 @@ T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0)]
 CountOrPercent = Count | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}%$")]
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
-_AT = re.compile(r"(?P<cause>.*?)(?: - at (?:`key` in )?`\$\.?(?P<field>.*)`)?", re.DOTALL)
-_WORDS = {
-    "str": "a string",
-    "int": "a whole number",
-    "object": "a map",
-    "array": "a list",
-    "bool": "a boolean",
-}
 
 
 class _Owner(Part, frozen=True):
@@ -154,13 +146,8 @@ def converted(value: Any, shape: type[T], where: str = "") -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
-        found = _AT.fullmatch(str(error))
-        assert found is not None
-        field, cause = [where, (found["field"] or "").removesuffix("[...]")], found["cause"]
-        if missing := re.fullmatch("Object missing required field `(.*)`", cause):
-            field, cause = [*field, missing[1]], "is required"
-        cause = re.sub("`([^`]*)`", lambda word: _WORDS.get(word[1], word[1]), cause)
-        raise InvalidField(".".join(filter(None, field)), cause[0].lower() + cause[1:]) from None
+        field, cause, _ = mistyped(error)
+        raise InvalidField(".".join(filter(None, (where, field))), cause) from None
 
 
 def check_shape(kind: Kind, body: Json, *, stored: bool = False) -> None:

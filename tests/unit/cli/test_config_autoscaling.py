@@ -16,7 +16,7 @@ from tests.support.autoscaling import a_pool
         ([a_pool(most="3")], "autoscaling.pools[0].maxNodes: must be a whole number"),
         ([a_pool("Big")], "autoscaling.pools[0].name: must be up to 40 small letters"),
         ([a_pool(nodeSelector={})], "autoscaling.pools[0]: nodeSelector must have the labels"),
-        ([a_pool(labels={"a b": "c"})], "autoscaling.pools[0].labels.a b: must be a label's key"),
+        ([a_pool(labels={"a b": "c"})], "autoscaling.pools[0].labels.a b: must be a label key"),
         ([a_pool(allocatable={"cpu": 1})], "autoscaling.pools[0]: allocatable must have memory"),
         ([a_pool(taints=[{"key": "a"}])], "autoscaling.pools[0].taints[0].effect: is required"),
         ([a_pool(), a_pool()], "autoscaling: has two pools named small"),

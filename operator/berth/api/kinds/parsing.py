@@ -18,13 +18,17 @@ _CAUSES = {
     "missing": "is required",
     "int_type": "must be a whole number",
     "bool_type": "must be true or false",
+    "float_type": "must be a number",
+    "finite_number": "must be a number",
     "string_type": "must be a string",
+    "list_type": "must be a list",
     "tuple_type": "must be a list",
     "dict_type": "must be a map",
     "model_type": "must be a map",
     "literal_error": "must be {expected}",
-    "greater_than_equal": "must be at least {ge}",
-    "less_than_equal": "must be at most {le}",
+    "enum": "must be {expected}",
+    "greater_than_equal": "must be at least {ge:.10g}",
+    "less_than_equal": "must be at most {le:.10g}",
     "string_too_long": "must have at most {max_length} characters",
     "too_long": "must have at most {max_length} entries",
     "too_short": "must not be empty",
@@ -75,6 +79,13 @@ def value_fault(field_type: Any, value: object) -> str:
     return ""
 
 
+def check_value(field: str, field_type: Any, value: str) -> str:
+    """Returns the value, or raises its fault as an InvalidField."""
+    if cause := value_fault(field_type, value):
+        raise InvalidField(field, cause)
+    return value
+
+
 @cache
 def _adapter(field_type: Any) -> TypeAdapter[Any]:
     return TypeAdapter(field_type)
@@ -94,13 +105,17 @@ def _parse(model: type[ModelT], raw: object, root: str, context: str | None) -> 
 
 def _explain(root: str, error: ErrorDetails) -> InvalidField:
     field = root + "".join(_step(part) for part in error["loc"] if part != "[key]")
-    context = error.get("ctx", {})
-    if isinstance(inner := context.get("error"), InvalidField):
+    if isinstance(inner := error.get("ctx", {}).get("error"), InvalidField):
         return InvalidField(field + _step(inner.field), inner.cause)
-    cause = _CAUSES[error["type"]].format(**context) if error["type"] in _CAUSES else error["msg"]
-    if isinstance(value := error["input"], str | int | float):
-        cause += f" (got {value!r:.70})"
-    return InvalidField(field, cause)
+    return InvalidField(field, cause_of(error))
+
+
+def cause_of(error: ErrorDetails) -> str:
+    """One of pydantic's errors in plain words, with the value that was given."""
+    wording = _CAUSES.get(error["type"])
+    cause = wording.format(**error.get("ctx", {})) if wording else error["msg"]
+    value = error["input"]
+    return f"{cause} (got {value!r:.70})" if isinstance(value, str | int | float) else cause
 
 
 def _step(part: int | str) -> str:

@@ -7,6 +7,7 @@ import msgspec
 
 from berth.api import names
 from berth.api.kinds import POD_GROUP
+from berth.api.mistyped import mistyped
 from berth.cluster.client import Json
 from berth.cluster.dialects import keys
 from berth.cluster.dialects.pod_groups import spec_of
@@ -122,8 +123,8 @@ def _parsed(pod: Json, namespace: str = "") -> PodObject:
     try:
         return msgspec.convert({"metadata": metadata, "spec": spec}, PodObject)
     except msgspec.ValidationError as error:
-        cause, _, field = str(error).partition(" - at `$.")
-        raise InvalidField(field.rstrip("`") or "spec", cause) from None
+        field, cause, _ = mistyped(error)
+        raise InvalidField(field or "spec", cause) from None
 
 
 def _stored(pod: Json, before: PodObject, after: PodObject) -> Json:
