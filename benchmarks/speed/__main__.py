@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from benchmarks.report import show
-from benchmarks.speed import claims, core, footprint, latency, throughput
+from benchmarks.speed import backlog, claims, core, footprint, latency, throughput
 from berth.errors import BerthError
 from berth.sandbox.process import exit_on_signals
 
@@ -18,6 +18,7 @@ PARTS = {
     "claims": ("200 nodes of 8 GPUs, and 1,600 pods with a ResourceClaim each", claims.measure),
     "latency": ("One more pod, while 5,000 can't be placed", latency.measure),
     "core": ("The core alone: 5,000 nodes, 40,000 GPUs, 150,000 pods", core.measure),
+    "backlog": ("The core's CPU for one unrelated pod ending and one arriving", backlog.measure),
     "footprint": ("The operator: 5,000 nodes and 50,000 pods", footprint.measure),
 }
 
