@@ -11,6 +11,8 @@ import msgspec
 import yaml
 from msgspec import Struct
 
+from berth.agent.state_files import write_whole
+
 # The GPU Operator's, for its own pods. Its one device is `all`.
 MANAGEMENT_KIND: Final = "management.nvidia.com/gpu"
 NVIDIA_KIND: Final = "nvidia.com/gpu"
@@ -79,11 +81,7 @@ def by_card(management: Spec, minors: Mapping[str, int | None]) -> Spec:
 def install(spec: Spec, host_root: Path) -> None:
     file, content = host_root / _OWN_FILE, msgspec.json.encode(spec)
     if not file.exists() or file.read_bytes() != content:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        # The runtime watches the folder, and skips this suffix.
-        draft = file.with_suffix(".new")
-        draft.write_bytes(content)
-        draft.replace(file)
+        write_whole(file, content)
 
 
 def _entries(edits: Edits, key: str) -> list[dict[str, Any]]:

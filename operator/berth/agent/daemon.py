@@ -1,17 +1,12 @@
 """The agent's loops: serving the node, pinning, watching the hardware and measuring use."""
 
 import asyncio
-import fcntl
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
-import grpc
 from msgspec import structs
 
 from berth.agent import usage
@@ -22,6 +17,7 @@ from berth.agent.faults import Faults
 from berth.agent.hardware import Hardware
 from berth.agent.kubelet import Kubelet, KubeletUnreachable
 from berth.agent.ledger import Ledger
+from berth.agent.loops import SHORTEST_PAUSE, repeat, until
 from berth.agent.mps import Mps, MpsFolder
 from berth.agent.pinning import Pinner
 from berth.agent.plugin import DevicePlugin, card_devices, find_rival, slot_devices
@@ -29,6 +25,7 @@ from berth.agent.pods import LocalPods
 from berth.agent.probes import serving_probes
 from berth.agent.publisher import OwnNode, publish, published, read_node
 from berth.agent.routes import NoRoute, Route, Router, Routing
+from berth.agent.state_files import sole_agent
 from berth.api import names
 from berth.api.inventory import CacheGroup, Inventory
 from berth.cluster.client import Api, Target, connect
@@ -43,7 +40,6 @@ from berth.placement.state.node_types import UNKNOWN_TYPE, type_of
 
 READY_LINE = "The agent is serving"
 _TICK_SECONDS = 1.0
-_SHORTEST_PAUSE = 0.1
 # A stop waits to see its notice on the Node, for binds that were under way, and for the pods that are bound.
 # Together they are within a pod's usual 30 s of grace.
 _ANNOUNCE_SECONDS, _BIND_SECONDS, _ADMIT_SECONDS = 5.0, 2.0, 15.0
@@ -77,7 +73,7 @@ class Options:
 
 
 async def run_agent(options: Options, stop: asyncio.Event) -> None:
-    with _sole_agent(options.state_dir):
+    with sole_agent(options.state_dir):
         async with connect(options.target) as api:
             agent = _Agent(api, options)
             checks = {"/readyz": lambda: agent.problem, "/healthz": agent.hardware.reason_to_restart}
@@ -150,15 +146,15 @@ class _Agent:
                 self._api, "/api/v1/pods", PodObject, pods, params={"fieldSelector": f"spec.nodeName={name}"}
             ),
             self._events.outbox.run(),
-            _repeat(self._serve, _TICK_SECONDS, self._wake),
+            repeat(self._serve, _TICK_SECONDS, self._wake),
             # A restarted kubelet fails a running pod whose init container had cards, unless the plugin
             # is back before it looks at that pod, about a second later.
-            _repeat(self._whole.keep_registered, _SHORTEST_PAUSE),
-            _repeat(self._slots.keep_registered, _SHORTEST_PAUSE),
-            _repeat(self._pin, _TICK_SECONDS / 2),
-            _repeat(self._watch_hardware, _TICK_SECONDS, self._node_changed),
-            _repeat(self._list_faults, _TICK_SECONDS / 2),
-            _repeat(self._measure, self._options.sample_seconds),
+            repeat(self._whole.keep_registered, SHORTEST_PAUSE),
+            repeat(self._slots.keep_registered, SHORTEST_PAUSE),
+            repeat(self._pin, _TICK_SECONDS / 2),
+            repeat(self._watch_hardware, _TICK_SECONDS, self._node_changed),
+            repeat(self._list_faults, _TICK_SECONDS / 2),
+            repeat(self._measure, self._options.sample_seconds),
         )
         tasks = [asyncio.create_task(each) for each in work]
         try:
@@ -187,9 +183,9 @@ class _Agent:
         self._stopping = True
         self._wake.set()
         if self._whole.registered:
-            await _until(lambda: not self._invites_pods(), _ANNOUNCE_SECONDS)
+            await until(lambda: not self._invites_pods(), _ANNOUNCE_SECONDS)
             await asyncio.sleep(_BIND_SECONDS)
-            await _until(lambda: not self._whole.registered or not self._pods.arriving(), _ADMIT_SECONDS)
+            await until(lambda: not self._whole.registered or not self._pods.arriving(), _ADMIT_SECONDS)
 
     def _invites_pods(self) -> bool:
         inventory = self._node and published(self._node)
@@ -392,54 +388,3 @@ class _Agent:
         capacity_type = type_of(Node(name=self._options.node, allocatable={}, labels=labels)) or UNKNOWN_TYPE
         self.metrics.meter.note(readings, capacity_type, time.monotonic())
         self._idle.note(readings, time.monotonic(), time.time())
-
-
-async def _until(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:  # noqa: ASYNC110
-        await asyncio.sleep(_SHORTEST_PAUSE)
-
-
-async def _repeat(
-    step: Callable[[], Awaitable[None]], seconds: float, wake: asyncio.Event | None = None
-) -> NoReturn:
-    wake = wake or asyncio.Event()
-    trouble = ""
-    while True:
-        wake.clear()
-        try:
-            await step()
-            trouble = ""
-        except (BerthError, OSError, grpc.aio.AioRpcError) as error:
-            text = str(error.details() if isinstance(error, grpc.aio.AioRpcError) else error)
-            if text != trouble:
-                log.warning("Will try again: %s", text)
-            trouble = text
-        except Exception as error:
-            # A fault in one loop must not take the device plugin down with it.
-            if repr(error) != trouble:
-                log.exception("Will try again after an unexpected error")
-            trouble = repr(error)
-        # However often it is woken: the kubelet limits calls to PodResources, which `Allocate` needs.
-        await asyncio.sleep(_SHORTEST_PAUSE)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds - _SHORTEST_PAUSE):
-                await wake.wait()
-
-
-@contextmanager
-def _sole_agent(state_dir: Path) -> Iterator[None]:
-    try:
-        # The guard's files inside are open to any container's user, so the way to them must not be.
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The kubelet makes a missing host path open to all.
-        state_dir.chmod(0o700)
-        lock = (state_dir / "agent.lock").open("w")
-    except OSError as error:
-        raise BerthError(f"--state-dir: cannot write to {state_dir}: {error.strerror}") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BerthError(f"--state-dir: another agent is running with {state_dir}") from None
-        yield

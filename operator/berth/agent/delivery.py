@@ -9,6 +9,7 @@ from berth.agent.guard import LIMITS_VARIABLE, guard_setup
 from berth.agent.ledger import Ledger, Record
 from berth.agent.mps import Mps
 from berth.agent.routes import Route, Setup
+from berth.agent.state_files import write_whole
 from berth.api import names
 
 
@@ -17,10 +18,7 @@ def install_library(library: Path, state_dir: Path) -> Path:
     content = library.read_bytes()
     copy = state_dir / f"libberthguard-{hashlib.sha256(content).hexdigest()[:16]}.so"
     if not copy.exists() or copy.read_bytes() != content:
-        draft = copy.with_suffix(".new")
-        draft.write_bytes(content)
-        draft.chmod(0o755)
-        draft.replace(copy)
+        write_whole(copy, content, mode=0o755)
     return copy
 
 

@@ -4,7 +4,6 @@ A fault goes to the disk first, so that neither a crash nor an absent API server
 """
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from pathlib import Path
@@ -13,6 +12,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from berth.agent.publisher import OwnNode, read_node
+from berth.agent.state_files import write_whole
 from berth.api import names
 from berth.api.disabled_gpus import LISTED, disabled_cards, entries
 from berth.api.inventory import Card
@@ -86,14 +86,9 @@ class Faults:
         self._save()
 
     def _save(self) -> None:
-        draft = self._file.with_suffix(".new")
         try:
-            with draft.open("wb") as file:
-                file.write(msgspec.json.encode(self._by_uuid))
-                file.flush()
-                # A card's fault often takes the machine down with it.
-                os.fsync(file.fileno())
-            draft.replace(self._file)
+            # A card's fault often takes the machine down with it.
+            write_whole(self._file, msgspec.json.encode(self._by_uuid), durable=True)
         except OSError as error:
             log.warning("Cannot write %s: %s", self._file, error)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from berth.agent.state_files import write_whole
 from berth.api.allocation import Allocation, Grant
 
 _FILE = "record.json"
@@ -65,11 +66,7 @@ class Ledger:
         return self._records.get(uid)
 
     def put(self, record: Record) -> None:
-        folder = self._directory / record.uid
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = folder / f"{_FILE}.new"
-        draft.write_bytes(msgspec.json.encode(record))
-        draft.replace(folder / _FILE)
+        write_whole(self._directory / record.uid / _FILE, msgspec.json.encode(record))
         self._records[record.uid] = record
 
     def remove(self, uid: str) -> None:

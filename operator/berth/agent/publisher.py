@@ -8,12 +8,11 @@ from msgspec import field
 
 from berth.api import names
 from berth.api.inventory import Inventory, parse_inventory
+from berth.api.kinds.fields import MAX_LABEL_LENGTH
 from berth.api.quantity import MIB, format_bytes, parse_amount
 from berth.cluster.client import Api
 from berth.cluster.objects import Metadata, Part, Quantities
 from berth.errors import InvalidField
-
-_LONGEST_LABEL = 63
 
 # None removes an entry.
 Entries = Mapping[str, str | None]
@@ -105,4 +104,4 @@ def _amount(resource: str, quantity: object) -> int | None:
 
 
 def _label_value(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9._-]+", "-", text)[:_LONGEST_LABEL].strip("-._")
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text)[:MAX_LABEL_LENGTH].strip("-._")

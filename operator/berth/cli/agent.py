@@ -1,7 +1,6 @@
 """`berth agent`."""
 
 import asyncio
-import logging
 import re
 from enum import StrEnum
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Annotated
 import typer
 
 from berth.api.cpusets import parse_cpuset
+from berth.cli.logs import LogFormat, configure_logging
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.signals import until_signalled
 from berth.cluster.client import Target
@@ -126,5 +126,5 @@ def agent(
         metrics_host=metrics_host,
         metrics_port=metrics_port,
     )
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    configure_logging(LogFormat.TEXT)
     asyncio.run(until_signalled(partial(run_agent, options)))

@@ -1,3 +1,4 @@
+import logging
 import re
 from pathlib import Path
 
@@ -28,6 +29,22 @@ def test_a_bad_flag_is_named(tmp_path, monkeypatch, capsys, flag, complaint):
         main(["agent", "--node-name=n1", *private, *flag.split()])
 
     assert capsys.readouterr().err.startswith(f"berth: {complaint}")
+
+
+def test_a_tenant_s_text_forges_no_line_of_the_log(monkeypatch, capsys):
+    async def run_agent(options, stop):
+        logging.getLogger("berth.agent").warning("Refused ml/p: %s", "a\nINFO forged\x1b[2J")
+
+    monkeypatch.setattr("berth.agent.daemon.run_agent", run_agent)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(logging.root, "level", logging.root.level)
+    monkeypatch.setattr(logging, "captureWarnings", lambda _: None)
+
+    with pytest.raises(SystemExit):
+        main(["agent", "--node-name=n1", "--kubeconfig=none"])
+
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith(r"WARNING Refused ml/p: a\nINFO forged\x1b[2J")
 
 
 def test_the_manual_lists_exactly_the_flags_and_its_example_parses():
