@@ -4,7 +4,6 @@ python -m benchmarks.packing DIRECTORY [--seeds N] [--trace NAME]...
 """
 
 import argparse
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -12,8 +11,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from benchmarks.report import Figure, show
-from berth.errors import BerthError
+from benchmarks.report import Figure, exit_with, show
 from berth.simulate.openb import read_nodes, read_pods
 from berth.simulate.pack import Policy, pack
 from berth.simulate.protocol import curve, inflate, until_full
@@ -66,7 +64,7 @@ def measure(directory: Path, traces: Sequence[str], seeds: int) -> Iterator[Figu
         yield Figure("Reading and packing the default trace", time.perf_counter() - began, "s", at_most=10)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> bool:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.packing", description=__doc__)
     parser.add_argument("directory", type=Path, help=f"holds {NODES} and {_PODS}NAME.csv")
     parser.add_argument("--seeds", type=int, default=10)
@@ -77,12 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"{options.directory} has no {_PODS}NAME.csv")
     if options.seeds < 1:
         parser.error("--seeds must be at least 1")
-    try:
-        return 0 if show(measure(options.directory, options.trace or found, options.seeds)) else 1
-    except BerthError as error:
-        print(error, file=sys.stderr)
-        return 1
+    return show(measure(options.directory, options.trace or found, options.seeds))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

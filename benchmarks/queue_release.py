@@ -7,7 +7,6 @@ import argparse
 import asyncio
 import re
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ from msgspec import Struct, field
 
 from benchmarks.progress import create_all
 from benchmarks.replay_openb import NODES, PODS
+from benchmarks.report import exit_with
 from berth.api import names
 from berth.api.kinds import JOB_QUEUE, POD_GROUP
 from berth.cli.submission import Submission, manifests
@@ -25,7 +25,6 @@ from berth.cluster.watch import list_and_watch
 from berth.errors import BerthError
 from berth.sandbox.cluster import Sandbox, run_sandbox
 from berth.sandbox.nodes import managed_node
-from berth.sandbox.process import exit_on_signals
 
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 QUEUE = "main"
@@ -197,7 +196,7 @@ async def measure(sandbox: Sandbox, waiting: int, releases: int, pause: float) -
     return longest <= TARGET_SECONDS
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> bool:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.queue_release", description=__doc__)
     parser.add_argument("--jobs", type=int, default=5000, help="how many wait")
     parser.add_argument("--releases", type=int, default=20, help="how many slots to free, one by one")
@@ -205,18 +204,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.jobs < 1 or options.releases < 1 or not 0 <= options.pause < STALL_SECONDS:
         parser.error(f"--jobs and --releases must be at least 1, and --pause from 0 to {STALL_SECONDS:g}")
-    try:
-        with (
-            exit_on_signals(),
-            tempfile.TemporaryDirectory(prefix="berth-queue-") as directory,
-            run_sandbox(Path(directory), operator=False) as sandbox,
-        ):
-            passed = asyncio.run(measure(sandbox, options.jobs, options.releases, options.pause))
-    except BerthError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0 if passed else 1
+    with (
+        tempfile.TemporaryDirectory(prefix="berth-queue-") as directory,
+        run_sandbox(Path(directory), operator=False) as sandbox,
+    ):
+        return asyncio.run(measure(sandbox, options.jobs, options.releases, options.pause))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -6,19 +6,18 @@ python -m benchmarks.replay_openb NODES.csv PODS.csv [--kill-halfway] [--limit P
 import argparse
 import asyncio
 import math
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.progress import Progress, WatchedPod, create_all
+from benchmarks.report import exit_with
 from berth.api import names
 from berth.cluster.client import Api, Json, Target, connect
 from berth.cluster.watch import list_and_watch
 from berth.errors import BerthError
 from berth.sandbox import nodes as simulated
 from berth.sandbox.cluster import Sandbox, run_sandbox
-from berth.sandbox.process import exit_on_signals
 from berth.simulate.openb import WHOLE_CARD, TraceNode, TracePod, read_nodes, read_pods
 from tests.support import auditor
 
@@ -112,7 +111,7 @@ def nodes_for(nodes: Sequence[TraceNode], pods: Sequence[TracePod]) -> list[Trac
     return list(nodes[:: max(1, math.ceil(sum(node.gpus for node in nodes) / max(asked, 1)))])
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> bool:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.replay_openb", description=__doc__)
     parser.add_argument("nodes", type=Path, metavar="NODES.csv")
     parser.add_argument("pods", type=Path, metavar="PODS.csv")
@@ -123,21 +122,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.limit is not None and options.limit < 1:
         parser.error("--limit must be at least 1")
-    try:
-        nodes, pods = read_nodes(options.nodes), read_pods(options.pods)[: options.limit]
-        if options.limit:
-            nodes = nodes_for(nodes, pods)
-        with (
-            exit_on_signals(),
-            tempfile.TemporaryDirectory(prefix="berth-replay-") as directory,
-            run_sandbox(Path(directory), kubelets=False, operator=False) as sandbox,
-        ):
-            passed = asyncio.run(replay(sandbox, nodes, pods, kill_halfway=options.kill_halfway))
-    except BerthError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0 if passed else 1
+    nodes, pods = read_nodes(options.nodes), read_pods(options.pods)[: options.limit]
+    if options.limit:
+        nodes = nodes_for(nodes, pods)
+    with (
+        tempfile.TemporaryDirectory(prefix="berth-replay-") as directory,
+        run_sandbox(Path(directory), kubelets=False, operator=False) as sandbox,
+    ):
+        return asyncio.run(replay(sandbox, nodes, pods, kill_halfway=options.kill_halfway))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

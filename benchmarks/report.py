@@ -1,8 +1,12 @@
 """A benchmark's figures, each beside its target."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
+
+from berth.errors import BerthError
+from berth.sandbox.process import exit_on_signals
 
 
 class Figure(NamedTuple):
@@ -39,3 +43,13 @@ def show(figures: Iterable[Figure]) -> bool:
         print(figure, flush=True)
         met &= not figure.missed
     return met
+
+
+def exit_with(main: Callable[[], bool]) -> NoReturn:
+    """`main` says whether all targets were met. A signal unwinds it, so that no server is left running."""
+    try:
+        with exit_on_signals():
+            met = main()
+    except BerthError as error:
+        sys.exit(str(error))
+    sys.exit(0 if met else 1)

@@ -8,15 +8,14 @@ Each PASTE is a file with the output of `nvidia-smi topo -m`.
 import argparse
 import random
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
+from benchmarks.report import exit_with
 from berth.api import names
 from berth.api.inventory import Card, Inventory
-from berth.errors import BerthError
 from berth.placement.devices.gpus import choose_cards, positions_of
 from berth.placement.model import GpuAsk, Node, Shape
 from berth.placement.state import links
@@ -86,7 +85,7 @@ def occupancies(cards: int, count: int) -> Iterator[Sequence[int]]:
     return (sorted(rng.sample(range(cards), rng.randint(count + 1, cards))) for _ in range(250))
 
 
-def main() -> int:
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pastes", nargs="*", type=Path, default=[CUBE_MESH], metavar="PASTE")
     machines = {
@@ -107,11 +106,8 @@ def main() -> int:
         took, target = slowest_request_ms(timed), TARGETS.get(len(timed))
         missed |= target is not None and took >= target
         print(f"  {name:34}{took:6.2f} ms" + (f"   target {target:g} ms" if target else ""))
-    return int(missed)
+    return not missed
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except BerthError as failure:
-        sys.exit(str(failure))
+    exit_with(main)

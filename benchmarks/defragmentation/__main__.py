@@ -4,13 +4,11 @@ python -m benchmarks.defragmentation [PART]... [--openb DIRECTORY]
 """
 
 import argparse
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.defragmentation import churn, comparison, large
-from benchmarks.report import Figure, show
-from berth.errors import BerthError
+from benchmarks.report import Figure, exit_with, show
 from berth.placement.model.moves import Defragmentation
 from berth.simulate.openb import read_nodes, read_pods
 
@@ -28,7 +26,7 @@ PARTS: dict[str, tuple[str, Callable[[argparse.Namespace], Iterator[Figure]]]] =
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> bool:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.defragmentation", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
     parser.add_argument("--cases", type=int, default=500, help="small clusters on which moves can help")
@@ -47,15 +45,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if min(options.cases, options.load, options.hours, options.moves_per_hour) < 1:
         parser.error("--cases, --load, --hours and --moves-per-hour must be at least 1")
     met = True
-    try:
-        for title, measure in map(PARTS.__getitem__, parts):
-            print(title, flush=True)
-            met &= show(measure(options))
-    except BerthError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0 if met else 1
+    for title, measure in map(PARTS.__getitem__, parts):
+        print(title, flush=True)
+        met &= show(measure(options))
+    return met
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)

@@ -4,13 +4,10 @@ python -m benchmarks.speed [PART]... [--runs N] [--scale X]
 """
 
 import argparse
-import sys
 from collections.abc import Sequence
 
-from benchmarks.report import show
+from benchmarks.report import exit_with, show
 from benchmarks.speed import backlog, claims, core, footprint, latency, throughput
-from berth.errors import BerthError
-from berth.sandbox.process import exit_on_signals
 
 PARTS = {
     "throughput": ("1,000 nodes and 5,000 waiting pods", throughput.measure),
@@ -23,7 +20,7 @@ PARTS = {
 }
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: Sequence[str] | None = None) -> bool:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default all")
     parser.add_argument("--runs", type=int, default=3, help="each figure is the median of so many")
@@ -34,16 +31,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.runs < 1 or not 0.01 <= options.scale <= 2:
         parser.error("--runs must be at least 1, and --scale from 0.01 to 2")
     met = True
-    try:
-        with exit_on_signals():
-            for title, measure in (PARTS[each] for each in options.parts or PARTS):
-                print(title + f" (scaled by {options.scale:g})" * (options.scale != 1), flush=True)
-                met &= show(measure(options.runs, options.scale))
-    except BerthError as error:
-        print(error, file=sys.stderr)
-        return 1
-    return 0 if met else 1
+    for title, measure in (PARTS[each] for each in options.parts or PARTS):
+        print(title + f" (scaled by {options.scale:g})" * (options.scale != 1), flush=True)
+        met &= show(measure(options.runs, options.scale))
+    return met
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exit_with(main)
