@@ -22,6 +22,7 @@ _ONLY_WHEN_QUEUED = (
     names.TOPOLOGY_REQUIRED,
     names.TOPOLOGY_PREFERRED,
     names.SAME_GPU_MODEL,
+    names.ON_MEMBER_LOSS,
     names.HOLD,
 )
 

@@ -8,7 +8,7 @@ from berth.validate.verdict import validate
 from tests.support.conversions import fields, foreign, reading, run_berth
 from tests.support.jobs import a_queued_job, a_replicated_job, a_runtime, a_train_job
 from tests.support.kind_examples import INVALID, VALID
-from tests.support.manifests import a_node, a_pod, a_queue, a_quota
+from tests.support.manifests import a_job, a_node, a_pod, a_queue, a_quota
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 LIMITS = "spec.containers[0].resources.limits"
@@ -160,6 +160,10 @@ def test_the_tree_is_checked_as_a_whole():
     [
         (a_pod("p", scheduler=None, gpu_memory="8Gi"), "spec.schedulerName"),
         (a_train_job("t", "q", "elsewhere"), "spec.runtimeRef"),
+        (
+            a_job("j", a_pod("p"), annotations={names.ON_MEMBER_LOSS: "RestartAll"}),
+            f"metadata.annotations[{names.ON_MEMBER_LOSS}]",
+        ),
         (a_quota("q", max={"requests.cpu": 1}), "spec.max[requests.cpu]"),
     ],
 )
