@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from berth.api import names
+from berth.cluster.objects import seconds
 from berth.cluster.raw import (
     Json,
     controller_of,
@@ -61,10 +62,6 @@ def annotated(body: Json, more: Mapping[str, str]) -> Json:
     return edited(body, "metadata", annotations={**dig(body, "metadata", "annotations", default={}), **more})
 
 
-def seconds_of(text: str | None) -> float:
-    return datetime.fromisoformat(text).timestamp() if text else 0.0
-
-
 class Store:
     def __init__(self, snapshot: Snapshot) -> None:
         self.watchers: list[Watcher] = []
@@ -79,7 +76,7 @@ class Store:
         self._version = max((int(each["resourceVersion"]) for each in every), default=0)
         newest = max((each.get("creationTimestamp", "") for each in every), default="")
         # This machine's clock may be behind the cluster's, and what is new must be the youngest.
-        self.now = float(int(max(snapshot.taken, seconds_of(newest))) + 1)
+        self.now = float(int(max(snapshot.taken, seconds(newest))) + 1)
         self._created = 0
 
     def get(self, kind: Kind, namespace: str, name: str) -> Json | None:

@@ -8,7 +8,7 @@ import msgspec
 from berth.api import names
 from berth.api.disabled_gpus import entries, names_card
 from berth.cluster.fields import MIRROR
-from berth.cluster.objects import PodObject
+from berth.cluster.objects import PodObject, seconds
 from berth.cluster.pods import read_pod
 from berth.cluster.raw import Json, controller_of, is_leaving, uid_of
 from berth.cluster.tier_metadata import metadata_on_bind
@@ -30,7 +30,7 @@ from berth.whatif.pods import Pods, is_active
 from berth.whatif.resource_claims import ResourceClaims
 from berth.whatif.resource_quotas import ResourceQuotas
 from berth.whatif.snapshot import Settings, Snapshot
-from berth.whatif.store import Ref, Store, annotated, edited, seconds_of
+from berth.whatif.store import Ref, Store, annotated, edited
 from berth.whatif.volumes import Volumes
 
 # The core puts some looks off for a second, so a world is at rest only after this long without news.
@@ -72,8 +72,7 @@ class World:
         pods.leaving += [
             uid_of(pod)
             for pod in store.all(kinds.POD)
-            if is_leaving(pod)
-            and seconds_of(pod["metadata"]["deletionTimestamp"]) > store.now - _STUCK_SECONDS
+            if is_leaving(pod) and seconds(pod["metadata"]["deletionTimestamp"]) > store.now - _STUCK_SECONDS
         ]
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from berth.api import names
+from berth.whatif import kinds
 from berth.whatif.plan import Request, make_plan
 from berth.whatif.snapshot import read_snapshot, snapshot_lines
 from tests.support.conversions import reading, run_berth
@@ -223,3 +224,13 @@ def test_a_job_spends_a_retry_on_a_drain_and_none_on_berths_eviction():
 
     assert counts(preempted.evictions) == counts(drained.evictions) == {"job": 1}
     assert (counts(preempted.waiting), counts(drained.waiting)) == ({"job": 1}, {})
+
+
+def test_a_time_in_a_year_that_python_lacks_stops_no_plan():
+    snapshot = snapshot_after([a_node("n1"), a_deployment("web", 2, a_pod("web"))])
+    for condition in snapshot.objects[kinds.POD][0]["status"]["conditions"]:
+        condition["lastTransitionTime"] = "0000-01-01T00:00:00Z"
+
+    plan = make_plan(snapshot, Request(apply=reading(a_deployment("web", 1, a_pod("web"))).manifests))
+
+    assert (plan.problems, [len(each.pods) for each in plan.stops]) == ([], [1])

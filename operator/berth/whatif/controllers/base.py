@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from berth.cluster.objects import seconds
 from berth.cluster.raw import Json, dig, uid_of
 from berth.placement.model import Phase
 from berth.placement.tiers.marks import DELETION_COST
@@ -12,7 +13,7 @@ from berth.whatif import kinds
 from berth.whatif.operator import Operator
 from berth.whatif.pods import Pods, is_active, node_of, phase_of, ready_since
 from berth.whatif.resource_claims import ResourceClaims
-from berth.whatif.store import Ref, Store, seconds_of
+from berth.whatif.store import Ref, Store
 from berth.whatif.volumes import Volumes
 
 REVISION_LABEL = "controller-revision-hash"
@@ -62,7 +63,7 @@ def first_to_go(pods: Iterable[Json], related: Sequence[Json], now: float) -> li
     def rank(pod: Json) -> tuple[object, ...]:
         cost = str(dig(pod, "metadata", "annotations", DELETION_COST, default="0"))
         ready = ready_since(pod)
-        age = now - seconds_of(ready or pod["metadata"].get("creationTimestamp"))
+        age = now - seconds(ready or pod["metadata"].get("creationTimestamp"))
         return (
             bool(node_of(pod)),
             phase_of(pod) == Phase.RUNNING,
