@@ -8,7 +8,7 @@ from contextlib import aclosing
 from http import HTTPStatus
 from typing import NamedTuple
 
-from berth.cli.printing import say, warn
+from berth.cli.printing import note, say, warn
 from berth.cli.waiting import Narrator
 from berth.cluster.client import Api, ApiError, Json, Unreachable
 from berth.cluster.pod_logs import Log, LogReader, open_logs
@@ -60,13 +60,13 @@ async def print_logs(api: Api, subject: Subject, *, container: str | None, tail:
     """What its pods have logged so far, pod by pod. Says whether all of it could be read."""
     workload = await read_workload(api, subject)
     for each in setbacks(workload)[-1:]:
-        warn(f"berth: {each['event'].lower()} at {each['time']}; the logs of deleted pods are gone")
+        note(f"{each['event'].lower()} at {each['time']}; the logs of deleted pods are gone")
     async with open_logs(api) as reader:
         streams = _Streams(reader, container, tail)
         if not (runs := streams.add(workload)):
             if lacking := streams.lacking():
                 raise BerthError(lacking)
-            warn(f"berth: no container has a log. {progress_of(workload)}")
+            note(f"no container has a log. {progress_of(workload)}")
         return all([await streams.read(run, follow=False) for run in runs])
 
 
@@ -116,7 +116,7 @@ class _Streams:
         # A later stage may have it.
         if not (self._logs or self._warned) and (lacking := self.lacking()):
             self._warned = True
-            warn(f"berth: {lacking}")
+            note(lacking)
 
     async def finish(self, tasks: asyncio.TaskGroup) -> None:
         """Some containers outlive their job, so their streams are cut, and read once more to the end."""
@@ -143,7 +143,7 @@ class _Streams:
             resumes = follow and (isinstance(error, Unreachable) or error.status == HTTPStatus.NOT_FOUND)
             if not resumes and self._troubles.get(run) != str(error):
                 self._troubles[run] = str(error)
-                warn(f"berth: can't read the log of {prefix}: {error}")
+                note(f"can't read the log of {prefix}: {error}")
             return False
         return True
 

@@ -1,16 +1,17 @@
 """`berth plan`."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from functools import partial
 from typing import Annotated, Final
 
 import typer
 
-from berth.api.quantity import parse_duration
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.plan_output import as_markdown, as_text
 from berth.cli.printing import print_json, say
 from berth.cli.snapshot import ConfigFile, SnapshotFile, rules_of
+from berth.cli.subjects import duration_in
 from berth.cluster.client import Api, Target, run_with_api
 from berth.errors import BerthError
 from berth.manifests import Manifest, read_manifests
@@ -110,7 +111,7 @@ async def _live(api: Api) -> tuple[Snapshot, str]:
         ) from None
 
 
-def _gates(given: list[str] | tuple[()]) -> set[Gate]:
+def _gates(given: Sequence[str]) -> set[Gate]:
     words = [word.strip().lower() for each in given for word in each.split(",")]
     if wrong := [word for word in words if word not in tuple(Gate)]:
         raise typer.BadParameter(
@@ -129,10 +130,7 @@ def _card(given: str) -> tuple[str, str]:
 
 
 def _seconds(within: str) -> int:
-    try:
-        seconds = 0 if within in ("0", "0s") else parse_duration(within)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--within") from None
+    seconds = 0 if within == "0" else duration_in("--within", within)
     if seconds > _LONGEST_LOOK_AHEAD:
         raise typer.BadParameter("must be at most 24h", param_hint="--within")
     return seconds

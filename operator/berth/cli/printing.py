@@ -24,7 +24,7 @@ def warn(*lines: object) -> None:
 
 
 def note(text: str) -> None:
-    """About a report, and no part of it."""
+    """A remark of Berth's own, which stays out of the output."""
     warn(f"berth: {text}")
 
 

@@ -12,7 +12,7 @@ from berth.api import names
 from berth.api.kinds import POD_GROUP
 from berth.cli.cancel import made_by_user, short_name, stored_path
 from berth.cli.options import Context, Kubeconfig
-from berth.cli.printing import say, warn
+from berth.cli.printing import note, say
 from berth.cli.subjects import Named, OwnNamespace, run_on
 from berth.cluster.client import Api, ApiError, Json, Target, suppress_status
 from berth.cluster.raw import controller_of, dig, namespace_of, uid_of
@@ -71,7 +71,7 @@ async def _resubmit(api: Api, subject: Subject, *, force: bool) -> None:
             await _set_owner(api, each, uid_of(whole), uid)
     finally:
         if new:
-            warn("berth: the old job may be gone; standard output has what remains to be created")
+            note("the old job may be gone; standard output has what remains to be created")
             print(yaml.safe_dump_all(new, sort_keys=False), end="")
     say(f"{short_name(whole)} resubmitted")
 
@@ -113,7 +113,7 @@ async def _remove(api: Api, objects: list[Json]) -> None:
         options = {"propagationPolicy": policy, "preconditions": {"uid": uid_of(each)}}
         with suppress_status(HTTPStatus.NOT_FOUND):
             await api.request("DELETE", path, body=options)
-    warn(f"berth: waiting for the old {short_name(objects[0])} to go")
+    note(f"waiting for the old {short_name(objects[0])} to go")
     for path, each in paths.items():
         while dig(await api.find(path), "metadata", "uid") == uid_of(each):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)

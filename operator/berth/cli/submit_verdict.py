@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from berth.api.kinds import POD_GROUP
 from berth.cluster.client import Api, ApiError, Json, Unreachable
-from berth.cluster.raw import dig, namespace_of, uid_of
+from berth.cluster.raw import condition_of, dig, namespace_of, uid_of
 from berth.cluster.status import ADMITTED
 from berth.placement.rejections import REFUSALS, Reason
-from berth.why.subject import condition_of
 
 _PATIENCE_SECONDS = 5.0
 _POLL_SECONDS = 0.1

@@ -15,13 +15,13 @@ from berth.api.text import some
 from berth.cli.options import Context, Format, Kubeconfig, Output
 from berth.cli.printing import print_json, say, warn
 from berth.cli.uninstall_claims import UnboundClaims
-from berth.cli.uninstall_wait import UNFINISHED, lease_path, leases, running_parts
+from berth.cli.uninstall_wait import lease_path, leases, running_parts
 from berth.cluster import dra
 from berth.cluster.client import Api, ApiError, Json, Target, connect
 from berth.cluster.lease import LeaseSettings
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
-from berth.cluster.raw import dig, key_in
+from berth.cluster.raw import UNFINISHED, dig, key_in
 from berth.cluster.resource_claims.store import claims_path
 from berth.cluster.served import served_names
 from berth.errors import BerthError
@@ -87,15 +87,17 @@ async def _uninstall(target: Target, lease_name: str, *, dry_run: bool, force: b
         for lease in [] if report.still_running else await leases(api, lease_name):
             edit = partial(_released, lease.get("spec"))
             await _edit(api, report, lease_path(lease), lease, edit, f"Lease {key_in(lease)}", "release")
+        released = len(report.changes)
         for adapter in ADAPTERS.values():
             await _resume_jobs(api, report, adapter)
+        resumed = len(report.changes) > released
         for node in await api.list(_NODES):
             name = node["metadata"]["name"]
             path, subject = f"{_NODES}/{name}", f"Node {name}"
             node = await _edit(api, report, f"{path}/status", node, _no_capacity, subject, "remove capacity")
             node = await _edit(api, report, path, node, unmarking, subject, "let the autoscaler remove it")
             await _edit(api, report, path, node, _no_inventory, subject, "remove inventory and labels")
-        if any(change.endswith(": resume") for change in report.changes):
+        if resumed:
             report.warnings.append(
                 "the pods of resumed jobs still say schedulerName: berth, and wait until those jobs are "
                 "made again without it or Berth is back"

@@ -7,9 +7,8 @@ from berth.api.text import some
 from berth.cli.printing import warn
 from berth.cluster.client import Api, Json
 from berth.cluster.objects import seconds
-from berth.cluster.raw import dig, key_in
-
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+from berth.cluster.raw import UNFINISHED, dig, key_in
+from berth.cluster.served import LEASES
 
 _OURS = {"labelSelector": "app.kubernetes.io/name in (berth,berth-agent)"}
 _WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
@@ -40,7 +39,7 @@ async def running_parts(api: Api, lease_name: str, *, wait: bool) -> list[str]:
 
 
 async def leases(api: Api, name: str) -> list[Json]:
-    return await api.list("/apis/coordination.k8s.io/v1/leases", {"fieldSelector": f"metadata.name={name}"})
+    return await api.list(LEASES, {"fieldSelector": f"metadata.name={name}"})
 
 
 def lease_path(lease: Json) -> str:

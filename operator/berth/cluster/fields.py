@@ -12,6 +12,7 @@ from berth.cluster.dra import EXTENDED_CLAIM
 from berth.cluster.objects import PodObject, PodSpec
 from berth.cluster.plugins.chain import Named
 from berth.cluster.scales import DESIRED
+from berth.cluster.storage import BETA_CLASS, BIND_COMPLETED, SELECTED_NODE
 from berth.placement.tiers.marks import DELETION_COST
 
 # True keeps a value whole, and a function what it returns. A map also applies to each item of a list.
@@ -22,7 +23,6 @@ EVERY: Final = "*"
 REVISION: Final = "deployment.kubernetes.io/revision"
 MIRROR: Final = "kubernetes.io/config.mirror"
 DEFAULT_CLASS: Final = "storageclass.kubernetes.io/is-default-class"
-BIND_COMPLETED: Final = "pv.kubernetes.io/bind-completed"
 EXCLUSIVE_TOPOLOGY: Final = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 EXCLUSIVE_BY_SELECTOR: Final = "alpha.jobset.sigs.k8s.io/node-selector"
 LWS_SIZE: Final = "leaderworkerset.sigs.k8s.io/size"
@@ -42,8 +42,8 @@ _ANNOTATIONS = frozenset(
         LWS_EXCLUSIVE,
         LWS_SUBGROUP_EXCLUSIVE,
         EXTENDED_CLAIM,
-        "volume.kubernetes.io/selected-node",
-        "volume.beta.kubernetes.io/storage-class",
+        SELECTED_NODE,
+        BETA_CLASS,
     }
 )
 

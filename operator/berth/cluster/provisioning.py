@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from berth.api.text import some
 from berth.cluster.client import Api, ApiError, Json, Unreachable
 from berth.cluster.outbox import retry_delay
 from berth.cluster.storage import BOUND_BY_CONTROLLER, SELECTED_NODE
@@ -100,8 +101,7 @@ class Provisioning:
 
     def _awaited(self, pods: Sequence[Pod]) -> str:
         names = sorted({claim.name for pod in pods for claim in self._unbound(pod)})
-        more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-        return f"PersistentVolumeClaim {names[0]}{more}" if names else ""
+        return f"PersistentVolumeClaim {some(names, 1)}" if names else ""
 
     def _watch(self, wait: _Wait, *topics: _Topic) -> None:
         wait.topics.update(topics)

@@ -7,6 +7,9 @@ from berth.placement.model import key_of
 
 Json = dict[str, Any]
 
+# A field selector for pods.
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
 
 def dig(value: Any, *path: str, default: Any = None) -> Any:
     """The value at that path. Null counts as absent."""
@@ -51,6 +54,16 @@ def is_leaving(body: Json) -> bool:
 def controller_of(body: Json) -> Json | None:
     owners = dig(body, "metadata", "ownerReferences", default=())
     return next((each for each in owners if each.get("controller")), None)
+
+
+def condition_of(body: Json, kind: str) -> Json:
+    """Empty if it has none."""
+    conditions = dig(body, "status", "conditions", default=())
+    return next((each for each in conditions if dig(each, "type") == kind), {})
+
+
+def is_true(body: Json, condition: str) -> bool:
+    return condition_of(body, condition).get("status") == "True"
 
 
 def has_ended(pod: Json) -> bool:

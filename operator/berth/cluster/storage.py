@@ -19,8 +19,8 @@ from berth.placement.rules.volumes.model import (
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
-_BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 # In-tree volume sources whose disks count against a CSI driver's limit: plugin, driver, naming field.
 _MIGRATED = {
@@ -160,14 +160,14 @@ def read_claim(raw: ClaimObject) -> VolumeClaim:
         name=metadata.name,
         uid=metadata.uid,
         version=int(metadata.resource_version or 0),
-        storage_class=metadata.annotations.get(_BETA_CLASS, spec.storage_class_name),
+        storage_class=metadata.annotations.get(BETA_CLASS, spec.storage_class_name),
         size=_bytes(spec.resources.requests.get("storage", 0)),
         access_modes=spec.access_modes,
         block=spec.volume_mode == "Block",
         attributes_class=spec.volume_attributes_class_name,
         selector=spec.selector.requirements(),
         volume=spec.volume_name,
-        bound=bool(spec.volume_name) and _BIND_COMPLETED in metadata.annotations,
+        bound=bool(spec.volume_name) and BIND_COMPLETED in metadata.annotations,
         selected_node=metadata.annotations.get(SELECTED_NODE, ""),
         owner=next((owner.uid for owner in metadata.owner_references if owner.controller), ""),
         lost=raw.status.phase == "Lost",
@@ -189,7 +189,7 @@ def read_volume(raw: VolumeObject) -> Volume:
     return Volume(
         name=metadata.name,
         version=int(metadata.resource_version or 0),
-        storage_class=metadata.annotations.get(_BETA_CLASS, spec.storage_class_name),
+        storage_class=metadata.annotations.get(BETA_CLASS, spec.storage_class_name),
         size=_bytes(spec.capacity.storage),
         access_modes=spec.access_modes,
         block=spec.volume_mode == "Block",

@@ -13,6 +13,7 @@ from berth.api.quantity import MIB, format_amount, parse_duration, parse_quantit
 from berth.cluster.dialects import keys
 from berth.cluster.raw import Json
 from berth.convert.source import Field, Options, present
+from berth.whatif.merging import LAST_APPLIED
 
 Text = Annotated[str, Constraint(strict=True)]
 
@@ -25,7 +26,6 @@ _FOREIGN = re.compile(
 )
 # The API server's and kubectl's, in an object that was saved from a cluster.
 _STORED: Final = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # What a limit on a foreign share is a limit on in Berth, and its unit.
 _SHARES = {
     keys.ACK_MEMORY: (names.GPU_MEMORY, 1024 * MIB),
@@ -43,7 +43,7 @@ def is_foreign(group_or_key: str) -> bool:
 def metadata_of(root: Field, options: Options, *, namespaced: bool, name_type: object = ObjectName) -> Json:
     """Another scheduler's labels and annotations are left for the converter to read."""
     metadata = root["metadata"]
-    stored = (*(metadata[key] for key in _STORED), metadata["annotations"][_LAST_APPLIED])
+    stored = (*(metadata[key] for key in _STORED), metadata["annotations"][LAST_APPLIED])
     for field in (root["apiVersion"], root["kind"], root["status"], *stored):
         field.skip()
     for finalizer in metadata["finalizers"].items():
@@ -61,7 +61,7 @@ def metadata_of(root: Field, options: Options, *, namespaced: bool, name_type: o
         annotations={
             key: value.take(Text)
             for key, value in metadata["annotations"].entries()
-            if value and not is_foreign(key) and key != _LAST_APPLIED
+            if value and not is_foreign(key) and key != LAST_APPLIED
         },
     )
 

@@ -8,10 +8,9 @@ from berth.cluster import dra_access, served
 from berth.cluster.dra import DraObject
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
-from berth.cluster.raw import key_in, name_of
+from berth.cluster.raw import UNFINISHED, key_in, name_of
 from berth.cluster.sources import DRA_SOURCES
 from berth.doctor.findings import Findings, by_node, failed, skipped, warning
-from berth.doctor.nodes import UNFINISHED
 from berth.doctor.survey import Survey, as_node
 from berth.placement.devices.dra.rivals import ADVICE, Rivals, Sign
 from berth.placement.model.dra import DeviceSlice, ResourceClaim

@@ -10,7 +10,7 @@ from berth.api import disabled_gpus, names
 from berth.cluster import dra_access
 from berth.cluster.dra import DraObject
 from berth.cluster.objects import seconds
-from berth.cluster.raw import Json, dig, key_in, labels_of, name_of
+from berth.cluster.raw import UNFINISHED, Json, dig, is_true, key_in, labels_of, name_of
 from berth.cluster.sources import DRA_SOURCES
 from berth.doctor.findings import (
     NO_AGENT,
@@ -24,13 +24,12 @@ from berth.doctor.findings import (
 )
 from berth.doctor.replicas import why_unready
 from berth.doctor.setup import Agent
-from berth.doctor.survey import AGENT, APP, Survey, as_node, is_true
+from berth.doctor.survey import AGENT, APP, Survey, as_node
 from berth.doctor.versions import minor_version
 from berth.placement.model import Node
 from berth.placement.model.dra import DeviceSlice
 from berth.placement.scheduler import Scheduler
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _GPU_PLUGINS = re.compile(r"nvidia(-gpu|/k8s)?-device-plugin|\bhami\b|gpushare|vgpu|gpu-manager")
 # Of NVIDIA's GPU Operator and feature discovery, and of GKE.
 _SIGNS_OF_GPUS = ("nvidia.com/gpu.present", "nvidia.com/gpu.product", "cloud.google.com/gke-accelerator")

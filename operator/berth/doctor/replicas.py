@@ -4,9 +4,9 @@ import asyncio
 import time
 
 from berth.cluster.objects import seconds
-from berth.cluster.raw import Json, dig, name_of
+from berth.cluster.raw import Json, dig, is_true, name_of
 from berth.doctor.findings import NOT_INSTALLED, Findings, failed, warning
-from berth.doctor.survey import OPERATOR, Survey, is_true
+from berth.doctor.survey import OPERATOR, Survey
 
 # Longer than the default time between renewals.
 _RENEWAL_SECONDS = 3.0

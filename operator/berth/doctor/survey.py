@@ -106,8 +106,3 @@ class Survey:
 def as_node(raw: Json) -> Node:
     """As the scheduler reads it."""
     return read_node(msgspec.convert(raw, NodeObject))
-
-
-def is_true(holder: Json, condition: str) -> bool:
-    conditions = dig(holder, "status", "conditions", default=())
-    return any((each["type"], each["status"]) == (condition, "True") for each in conditions)

@@ -8,10 +8,10 @@ from berth.api import names
 from berth.api.crds import crd_manifests
 from berth.api.text import some
 from berth.cluster.installed import CRDS
-from berth.cluster.raw import Json, dig, labels_of, name_of
+from berth.cluster.raw import Json, dig, is_true, labels_of, name_of
 from berth.doctor.findings import NOT_INSTALLED, Findings, by_node, failed, skipped, warning
 from berth.doctor.setup import pod_spec
-from berth.doctor.survey import AGENT, OPERATOR, Survey, is_true
+from berth.doctor.survey import AGENT, OPERATOR, Survey
 
 OLDEST, NEWEST = (1, 30), (1, 34)
 

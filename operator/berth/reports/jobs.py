@@ -14,14 +14,14 @@ from berth.api.quantity import parse_duration
 from berth.cluster.client import Api, ApiError, Json, suppress_status
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
-from berth.cluster.raw import dig, has_ended, is_leaving, name_of, namespace_of, uid_of
+from berth.cluster.raw import condition_of, dig, has_ended, is_leaving, name_of, namespace_of, uid_of
 from berth.errors import InvalidField
 from berth.jobs import marks
 from berth.jobs.reading import MALFORMED
 from berth.jobs.registry import ADAPTERS
 from berth.reports.progress import State, container_statuses, progress_of, serves, setbacks
 from berth.reports.workloads import EVENT, Workload, list_kind, with_refusal
-from berth.why.subject import API_VERSIONS, Objects, Subject, condition_of, is_running
+from berth.why.subject import API_VERSIONS, Objects, Subject, is_running
 
 
 class Job(msgspec.Struct, rename="camel"):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from berth.api.kinds import POD_GROUP
 from berth.api.text import counted
 from berth.cluster.client import Json
-from berth.cluster.raw import dig, has_ended, is_leaving, name_of
+from berth.cluster.raw import condition_of, dig, has_ended, is_leaving, name_of
 from berth.jobs import marks
 from berth.jobs.base import FAILED, SUCCEEDED
 from berth.jobs.registry import ADAPTERS
 from berth.jobs.replicas.registry import OWNER_KINDS
 from berth.placement.rejections import REFUSALS, Reason
 from berth.reports.workloads import Workload
-from berth.why.subject import condition_of, is_running, is_waiting
+from berth.why.subject import is_running, is_waiting
 
 _SPARK_OUTCOMES = {"COMPLETED": SUCCEEDED, "FAILED": FAILED}
 # A container that waits for one of these is on its way.

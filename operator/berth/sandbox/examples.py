@@ -8,6 +8,7 @@ from pathlib import Path
 from berth.api import names
 from berth.api.kinds import POD_GROUP
 from berth.cluster.client import ApiError, Json
+from berth.cluster.raw import condition_of
 from berth.errors import BerthError
 from berth.manifests import read_manifests
 from berth.manifests.text import read_text
@@ -56,10 +57,9 @@ def apply_example(sandbox: Sandbox, example: Example) -> list[Json]:
 
 
 def waiting_reason(pod: Json) -> str | None:
-    for condition in pod["status"].get("conditions", []):
-        if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            return str(condition.get("message") or condition.get("reason"))
-    return None
+    scheduled = condition_of(pod, "PodScheduled")
+    refused = scheduled.get("status") == "False"
+    return str(scheduled.get("message") or scheduled.get("reason")) if refused else None
 
 
 def _settle(sandbox: Sandbox, example: Example) -> list[Json]:
@@ -101,8 +101,7 @@ def _settle(sandbox: Sandbox, example: Example) -> list[Json]:
 def _undecided(pod: Json) -> bool:
     if pod["spec"].get("nodeName"):
         return bool(pod["status"]["phase"] == "Pending")
-    reasons = [each.get("reason") for each in pod["status"].get("conditions", ())]
-    if pod["spec"].get("resourceClaims") and Reason.CLAIM in reasons:
+    if pod["spec"].get("resourceClaims") and condition_of(pod, "PodScheduled").get("reason") == Reason.CLAIM:
         # Its claim is still being made.
         return True
     return pod["spec"]["schedulerName"] == names.SCHEDULER and waiting_reason(pod) is None

@@ -10,13 +10,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Final, Generic, TypeVar
 
 from msgspec import Struct, field
 
 from berth.api.quantity import parse_duration
+from berth.api.text import timestamp
 from berth.cluster.client import Api, ApiError, Json, Target, Unreachable, connect
 from berth.cluster.watch import list_and_watch
 from berth.errors import InvalidField, annotation_field
@@ -244,7 +244,7 @@ def _path(pod: _Pod) -> str:
 
 
 def _now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return timestamp(time.time())
 
 
 def _running(pod: _Pod) -> Json:

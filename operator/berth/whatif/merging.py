@@ -8,7 +8,7 @@ from berth.cluster.raw import Json, dig
 
 # In a snapshot's metadata: the keys that earlier applies set, which a manifest removes by lacking them.
 APPLIED: Final = "applied"
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _OWNED_BY_KEY = ("labels", "annotations")
 
 
@@ -20,7 +20,7 @@ def applied_keys(stored: Json, kept: Json) -> Json:
         if not each.get("subresource") and (each.get("operation") == "Apply" or each.get("manager") == "helm")
     ]
     with suppress(ValueError, RecursionError):
-        written.append(json.loads(dig(stored, "metadata", "annotations", _LAST_APPLIED, default="null")))
+        written.append(json.loads(dig(stored, "metadata", "annotations", LAST_APPLIED, default="null")))
     metadata = {key: kept["metadata"].get(key) for key in _OWNED_BY_KEY}
     removable = {key: value for key, value in kept.items() if key not in ("apiVersion", "kind", "status")}
     return _keys(removable | {"metadata": metadata}, list(filter(None, written)))

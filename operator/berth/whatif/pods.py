@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from berth.cluster.objects import seconds
 from berth.cluster.outbox import timestamp
-from berth.cluster.raw import Json, dig, has_ended, is_leaving, name_of, uid_of
+from berth.cluster.raw import Json, condition_of, dig, has_ended, is_leaving, name_of, uid_of
 from berth.errors import InvalidField
 from berth.placement.actions.give_up import PATIENCE_SECONDS
 from berth.placement.model import Phase
@@ -55,10 +55,8 @@ def is_active(pod: Json) -> bool:
 
 def ready_since(pod: Json) -> str | None:
     """None unless it is ready."""
-    for each in dig(pod, "status", "conditions", default=()):
-        if (each["type"], each["status"]) == ("Ready", "True"):
-            return str(each.get("lastTransitionTime", ""))
-    return None
+    ready = condition_of(pod, "Ready")
+    return str(ready.get("lastTransitionTime", "")) if ready.get("status") == "True" else None
 
 
 def is_ready(pod: Json) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import msgspec
 
-from berth.cluster.fields import BIND_COMPLETED, DEFAULT_CLASS
+from berth.cluster.fields import DEFAULT_CLASS
 from berth.cluster.raw import Json, dig, name_of, namespace_of, uid_of
-from berth.cluster.storage import SELECTED_NODE, ClaimObject, read_claim
+from berth.cluster.storage import BIND_COMPLETED, SELECTED_NODE, ClaimObject, read_claim
 from berth.placement.model import Pod
 from berth.placement.model.constraints import selects
 from berth.placement.rules.volumes.choices import Choices

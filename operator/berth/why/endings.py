@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from berth.cluster.client import Json
-from berth.cluster.raw import dig, name_of, uid_of
+from berth.cluster.raw import condition_of, dig, name_of, uid_of
 from berth.why.report import Ending
-from berth.why.subject import Objects, Subject, condition_of
+from berth.why.subject import Objects, Subject
 
 FAILED_CREATE = "FailedCreate"
 # A container passes through these on any start.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from berth.api.text import counted, some
 from berth.cluster.agent_signs import REFUSALS
 from berth.cluster.client import Json
-from berth.cluster.raw import dig, has_ended
+from berth.cluster.raw import condition_of, dig, has_ended
 from berth.errors import BerthError
 from berth.jobs import marks
 from berth.jobs.base import FAILED
@@ -13,7 +13,7 @@ from berth.jobs.registry import ADAPTERS
 from berth.placement.model.history import Event
 from berth.why.endings import endings_of, refused_creation
 from berth.why.report import Blocker, Explanation, PastEviction, Source, Stage, State
-from berth.why.subject import Objects, Subject, condition_of, is_running, is_waiting
+from berth.why.subject import Objects, Subject, is_running, is_waiting
 
 
 def outline(objects: Objects, subject: Subject, evictions: list[PastEviction], source: Source) -> Explanation:

@@ -11,7 +11,7 @@ from berth.api.kinds import ELASTIC_QUOTA, POD_GROUP, RESOURCE_POLICY, PodGroupS
 from berth.cluster.client import Api, ApiError, Json
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
-from berth.cluster.raw import dig, labels_of, namespace_of
+from berth.cluster.raw import condition_of, dig, labels_of, namespace_of
 from berth.cluster.records import read_record
 from berth.errors import BerthError, InvalidField
 from berth.handlers.policies import read_policy
@@ -27,7 +27,7 @@ from berth.why.history import evictions_of
 from berth.why.holdings import holding_of
 from berth.why.outline import outline
 from berth.why.report import Blocker, Explanation, Holding, Source, Stage, State
-from berth.why.subject import API_VERSIONS, Objects, Subject, condition_of, is_running, is_waiting
+from berth.why.subject import API_VERSIONS, Objects, Subject, is_running, is_waiting
 
 # The kinds that stand between a workload and its pods.
 BETWEEN = {

@@ -157,12 +157,6 @@ def _named_group(pod: Json) -> str:
     return ""
 
 
-def condition_of(manifest: Json, kind: str) -> Json:
-    """Empty if it has none."""
-    conditions = dig(manifest, "status", "conditions", default=())
-    return next((each for each in conditions if dig(each, "type") == kind), {})
-
-
 def is_waiting(pod: Json) -> bool:
     return not (dig(pod, "spec", "nodeName") or has_ended(pod) or is_leaving(pod))
 

@@ -99,4 +99,3 @@ ANNOTATIONS: Final = frozenset(
         *(VOLCANO_PREEMPTIBLE, VOLCANO_NUMA),
     }
 )
-KEYS: Final = LABELS | ANNOTATIONS

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from berth.api import names
 from berth.api.inventory import MAX_CARDS
 from berth.api.quantity import MIB, format_bytes, parse_quantity
+from berth.api.text import counted
 from berth.cluster.dialects import keys
 from berth.cluster.dialects.values import Unsupported, whole_number
 from berth.cluster.objects import Container, Metadata, PodObject, Quantities, Resources
@@ -167,9 +168,7 @@ def _koordinator(given: Quantities, where: str) -> _Share:
     cards = count or max(1, part // 100)
     for resource, amount in ((part_key, part), (percent_key, percent)):
         if amount % cards or amount > 100 * cards:
-            cause = (
-                f"is {amount}; it must split evenly over {cards} card{'s' * (cards > 1)}, at most 100 each"
-            )
+            cause = f"is {amount}; it must split evenly over {counted(cards, 'card')}, at most 100 each"
             raise InvalidField(f"{where}[{resource}]", cause)
     field = f"{where}[{keys.KOORD_COUNT if count else stated[-1]}]"
     return _on_each_card(cards, field, memory=memory // cards, part=part // cards, percent=percent // cards)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from berth.api.allocation import DeviceGrant
+from berth.api.quantity import format_milli
 from berth.cluster.raw import Json
 from berth.cluster.resource_claims.store import ClaimError, Stored
 from berth.placement.devices.dra.use import find_device
@@ -51,8 +52,7 @@ def _result(stored: Stored, grant: DeviceGrant, device: Device) -> Json:
     if grant.consumed is not None:
         result["shareID"] = str(uuid.uuid4())
         result["consumedCapacity"] = {
-            _as_published(device, name): f"{amount}m" if amount % 1000 else str(amount // 1000)
-            for name, amount in grant.consumed.items()
+            _as_published(device, name): format_milli(amount) for name, amount in grant.consumed.items()
         }
     return result
 

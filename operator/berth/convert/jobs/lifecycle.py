@@ -39,8 +39,8 @@ def lifecycle(spec: Field, tasks: Sequence[Task]) -> Json:
             deciding.append(task)
     if spec["minSuccess"].take(Count) not in (None, sum(task.replicas for task in tasks)):
         spec["minSuccess"].lose("a JobSet succeeds by whole jobs, not by a count of pods")
-    # Volcano's count includes the first run.
     named = [{"name": f"rule{number}", **rule} for number, rule in enumerate(rules, 1)]
+    # Volcano's count includes the first run.
     failure = {"maxRestarts": retries - 1, "rules": named}
     restarts = any(rule["action"] != _FAIL for rule in rules)
     return present(successPolicy=_success(spec, deciding), failurePolicy=failure if restarts else None)

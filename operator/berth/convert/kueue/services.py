@@ -4,6 +4,7 @@ from berth.api import names
 from berth.cluster.raw import Json, branch, dig
 from berth.convert.kueue.specs import GROUP
 from berth.convert.source import Field, Options
+from berth.jobs.marks import DEFAULT_SCHEDULER
 from berth.manifests.templates import pod_templates
 
 _SPARK = "SparkApplication"
@@ -32,7 +33,7 @@ def hand_over(root: Field, body: Json, options: Options) -> None:
     """Edits `body`, which is a copy of `root`."""
     for source, settings in spark_roles(root, body):
         # Another scheduler's name is replaced later, together with that scheduler's keys.
-        if source["schedulerName"].value in (None, "", "default-scheduler"):
+        if source["schedulerName"].value in (None, "", DEFAULT_SCHEDULER):
             settings["schedulerName"] = options.scheduler
     if (path := _SUSPENDED_IN.get(body["kind"])) and (switch := root.at((*path, "suspend"))).value is True:
         del dig(body, *path)["suspend"]

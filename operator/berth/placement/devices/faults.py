@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from berth.api import names
 from berth.api.allocation import ClaimGrant
 from berth.api.inventory import Card
+from berth.api.text import some
 from berth.placement.devices.dra.use import find_device
 from berth.placement.model import Node, Pod
 from berth.placement.state.node_state import card_charges
@@ -26,9 +27,8 @@ def claimed_cards(claims: Iterable[ClaimGrant], node: Node) -> set[str]:
 
 
 def names_no_card(entries: tuple[str, ...]) -> str:
-    shown = ", ".join(f"{entry!r:.60}" for entry in entries[:_SHOWN_ENTRIES])
-    more = f" and {len(entries) - _SHOWN_ENTRIES} more" * (len(entries) > _SHOWN_ENTRIES)
-    cause = f"no card in the inventory or a ResourceSlice has the UUID or index {shown}{more}"
+    shown = some([f"{entry!r:.60}" for entry in entries], _SHOWN_ENTRIES)
+    cause = f"no card in the inventory or a ResourceSlice has the UUID or index {shown}"
     return f"{names.DISABLED_GPUS}: {cause}"
 
 

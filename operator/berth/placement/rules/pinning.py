@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from berth.api import names
+from berth.api.text import counted
 from berth.placement.devices.cpus import choose_cores, cpus_taken, free_groups
 from berth.placement.devices.gpus import whole_cards_at_once
 from berth.placement.devices.numa import fit_pinned, widest_span
@@ -36,7 +37,7 @@ def per_state(nodes: NodeTable, rows: Rows, function: Callable[[NodeState], floa
 def _in_words(shape: Shape) -> str:
     assert shape.pinning is not None
     cpus = shape.pinning.total
-    parts = [f"{cpus} CPU{'s' * (cpus > 1)}"] * bool(cpus) + ["its cards"] * bool(shape.gpus)
+    parts = [counted(cpus, "CPU")] * bool(cpus) + ["its cards"] * bool(shape.gpus)
     return " and ".join(parts)
 
 
@@ -96,7 +97,7 @@ class FreeCores(Filter):
         pinning = _pinning(pod)
         most = int(per_state(cluster.nodes, rows, lambda state: _free_cpus(state, pinning).total()).max())
         unit = "cache groups" if pinning.cpu is CpuPolicy.BURST else "cores"
-        phrase = f"have too few whole {unit} free to pin {pinning.total} CPU{'s' * (pinning.total > 1)}"
+        phrase = f"have too few whole {unit} free to pin {counted(pinning.total, 'CPU')}"
         yield Cause(self.name, len(rows), phrase, f"most {most}", "cpu", max(1, pinning.total - most) * 1000)
 
 
