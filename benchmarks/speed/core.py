@@ -22,6 +22,7 @@ from berth.cluster.nodes import read_node
 from berth.cluster.objects import NodeObject, PodObject
 from berth.cluster.pods import read_pod
 from berth.errors import BerthError
+from berth.handlers import interpreter
 from berth.placement.decisions import Bind, Evict, Fault
 from berth.placement.gangs.groups import Group
 from berth.placement.model import Pod
@@ -158,6 +159,7 @@ def _like(image: str = manifests.IMAGE, **asked: int) -> Pod:
 
 
 def fill(nodes: int, interleaved: bool, quotas: bool) -> dict[str, float]:
+    interpreter.tune()
     at_start = peak_mib(os.getpid())
     bench = Bench(nodes, quotas=quotas)
     bench.add_workloads(interleaved=interleaved)

@@ -60,9 +60,7 @@ class Forecast:
         states = [state for state in live.nodes.states.values() if state.name not in as_new and self._pods]
         self._nodes = [state.node for state in states if state.node]
         self._placed = [pod for state in states for pod in state.pods.values()]
-        self._cluster = Cluster()
-        if self._pods:
-            self._cluster.catalog = live.catalog.copy()
+        self._cluster = Cluster(live.catalog.copy() if self._pods else None)
         self._rules = scheduler.finder.rules
         self._pool_of: dict[str, str] = {}
         # New nodes that are in the copy only on trial, by pool.

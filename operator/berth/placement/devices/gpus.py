@@ -71,7 +71,8 @@ def choose_cards(
     """
     assert state.node is not None
     rooms = state.cards() if only is None else [state.cards()[at] for at in only]
-    rooms = [room for room in rooms if model_allowed(shape.models, room.card.model)]
+    if shape.models:
+        rooms = [room for room in rooms if model_allowed(shape.models, room.card.model)]
     policy = shape.gpu_policy or state.node.gpu_policy or GpuPolicy.LEAST_FRAGMENTATION
     search = _Search(rooms, shape, policy, avoid or {}, costs or {})
     grants = search.run()
@@ -136,7 +137,7 @@ class _Search:
 
     def __init__(
         self,
-        rooms: list[CardRoom],
+        rooms: Sequence[CardRoom],
         shape: Shape,
         policy: GpuPolicy,
         avoid: Mapping[str, int],
@@ -201,7 +202,7 @@ class _Search:
         return None
 
     def _card_sets(self, ask: GpuAsk) -> Iterator[tuple[CardRoom, ...]]:
-        fitting = [room for room in self._rooms_for(ask) if _fits(ask, room)]
+        fitting = [room for room in self._rooms_for(ask) if room.memory_mib and _fits(ask, room)]
         if len(fitting) < ask.cards:
             return iter(())
         reusable = set() if ask.container in self._phases[0] else self._cards_in_use()
@@ -217,7 +218,7 @@ class _Search:
     def _cards_in_use(self) -> set[str]:
         return {grant.uuid for grants in self._grants.values() for grant in grants}
 
-    def _rooms_for(self, ask: GpuAsk) -> list[CardRoom]:
+    def _rooms_for(self, ask: GpuAsk) -> Sequence[CardRoom]:
         """What is left beside the containers that run at the same time as this one."""
         if not self._grants:
             return self._rooms

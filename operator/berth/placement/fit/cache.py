@@ -18,6 +18,8 @@ from berth.placement.state.node_table import Floats, Ints, Mask, Rows
 RULED_OUT = -np.inf
 
 _KEPT = 1024
+# Usually only the last few pods' nodes have changed. Up to so many, NumPy would be slower.
+_FEW_ROWS = 4
 # Of the sum of all weights, for each place in the order of names: more than rounding, less than any merit.
 _TIE_BREAK = 1e-13
 
@@ -64,10 +66,9 @@ class _Column:
     def update(self, cluster: Cluster, pod: Pod, stamps: Ints, eligible: Mask) -> None:
         """Rules are shown only eligible rows, so they may rely on the filters that made them so."""
         stale = (stamps > self.seen).nonzero()[0]
-        if len(stale) == 1:
-            # The usual case: only the last pod's node has changed.
-            row = int(stale[0])
-            self.values[row] = self._value(cluster, pod, row) if eligible[row] else RULED_OUT
+        if len(stale) <= _FEW_ROWS:
+            for row in stale.tolist():
+                self.values[row] = self._value(cluster, pod, row) if eligible[row] else RULED_OUT
         else:
             self._update_rows(cluster, pod, stale, eligible)
         self.seen = cluster.nodes.clock
@@ -86,7 +87,10 @@ class _Column:
         for rule in self.filters:
             if not rule.passes_one(cluster, pod, state):
                 return RULED_OUT
-        return sum([rule.weight * rule.score_one(cluster, pod, state) for rule in self.scores])
+        total = 0.0
+        for score in self.scores:
+            total += score.weight * score.score_one(cluster, pod, state)
+        return total
 
 
 class _Layer:

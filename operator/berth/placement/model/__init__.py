@@ -140,10 +140,12 @@ class GpuAsk(Struct, frozen=True):
 
     def on_card(self, size_mib: int) -> tuple[int, int]:
         """The memory and percent that this takes from a card of that size."""
-        if self.whole:
-            return size_mib, 100
-        # Rounded down, so that percents that add up to 100 always fit together.
-        return self.memory_mib or max(1, size_mib * self.part // 100), self.percent
+        if self.memory_mib:
+            return self.memory_mib, self.percent
+        if part := self.memory_percent or self.percent:
+            # Rounded down, so that percents that add up to 100 always fit together.
+            return size_mib * part // 100 or 1, self.percent
+        return size_mib, 100
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, kw_only=True)
@@ -172,14 +174,19 @@ class Shape:
     problem: Rejection | None = None
     # The MIG instances among its requests: each profile, and how many.
     instances: tuple[tuple[str, int], ...] = field(init=False)
+    shares_cards: bool = field(init=False)
+    # By either route: a device plugin, or a claim.
+    takes_cards: bool = field(init=False)
+    # Whether its part of a card depends on the card that it gets.
+    charge_varies: bool = field(init=False)
 
     def __post_init__(self) -> None:
         found = ((profile, n) for name, n in self.requests.items() if n and (profile := mig.profile_of(name)))
         object.__setattr__(self, "instances", tuple(found))
-
-    @property
-    def shares_cards(self) -> bool:
-        return any(not ask.whole for ask in self.gpus)
+        object.__setattr__(self, "shares_cards", any(not ask.whole for ask in self.gpus))
+        varies = self.shares_cards or bool(self.instances) or any(ask.cards for ask in self.claims)
+        object.__setattr__(self, "charge_varies", varies)
+        object.__setattr__(self, "takes_cards", varies or bool(self.gpus))
 
     @property
     def needs_agent(self) -> bool:
@@ -187,25 +194,9 @@ class Shape:
         return bool(self.gpus or self.slots or (self.pinning and self.pinning.cpu))
 
     @property
-    def takes_cards(self) -> bool:
-        """By either route: a device plugin, or a claim."""
-        return bool(self.gpus or self.instances) or (
-            bool(self.claims) and any(ask.cards for ask in self.claims)
-        )
-
-    @property
     def claimed_cards(self) -> float:
         """The fewest that its claims take."""
         return sum(min(part for _, part in ask.cards) for ask in self.claims if ask.cards) / 1000
-
-    @property
-    def charge_varies(self) -> bool:
-        """Whether its part of a card depends on the card that it gets."""
-        return (
-            self.shares_cards
-            or bool(self.instances)
-            or (bool(self.claims) and any(ask.cards for ask in self.claims))
-        )
 
     @property
     def accelerators(self) -> frozenset[str]:
@@ -320,7 +311,7 @@ class Pod(Struct, frozen=True, kw_only=True):
 
     @property
     def preemptible(self) -> bool:
-        return self.labels.get(names.PREEMPTIBLE, "").lower() != "false"
+        return names.PREEMPTIBLE not in self.labels or self.labels[names.PREEMPTIBLE].lower() != "false"
 
     @property
     def finished(self) -> bool:

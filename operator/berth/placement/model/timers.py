@@ -26,7 +26,7 @@ class Timers:
         return self._heap[0][0] if self._heap else None
 
     def pop_due(self, now: float) -> str | None:
-        if (due := self.next_due()) is None or due > now:
+        if not self._heap or (due := self.next_due()) is None or due > now:
             return None
         key = heapq.heappop(self._heap)[1]
         del self._due[key]

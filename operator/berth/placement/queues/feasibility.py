@@ -46,8 +46,7 @@ class Feasibility:
 class _Twin:
     def __init__(self, finder: SeatFinder, *, uncordoned: bool) -> None:
         self._real = finder.cluster
-        self._empty = Cluster()
-        self._empty.catalog = finder.cluster.catalog
+        self._empty = Cluster(finder.cluster.catalog)
         # At the end of time, when every maintenance window is over.
         self._empty.ledger(Reservations).now = math.inf
         self._finder = SeatFinder(self._empty, finder.rules)

@@ -50,6 +50,9 @@ class PastBorrowing(Ledger):
     def remove(self, pod: Pod, node: NodeState) -> None:
         self._touched.add(pod.namespace)
 
+    def started(self, before: Pod, pod: Pod, node: NodeState) -> None:
+        pass
+
     def of(self, name: str) -> FadingUse:
         """In the units of quotas, times seconds."""
         return self._accounts.get(name) or FadingUse(self.settings.half_life)
@@ -71,6 +74,8 @@ class PastBorrowing(Ledger):
         """Take up the present rates. Time goes in whole seconds, as in a status."""
         usage, nodes = self.cluster.ledger(Usage), self.cluster.nodes.last_edit
         if (usage, nodes) == self._as_of:
+            if not self._touched and int(now) == self._now:
+                return
             stale = {name for namespace in self._touched for name in usage.tree.charged_to(namespace)}
         else:
             stale = set(usage.tree.quotas)

@@ -30,6 +30,9 @@ from berth.placement.state.node_table import Category, NodeTable
 _CARDS_ALONE = QuotaTree({"cards": Quota(name="cards", max={names.GPU: 0})})
 _UNKNOWN = CardKind("", 0)
 
+# For each card of a pod: its kind, and the memory and percent that the pod has of it.
+_Parts = tuple[tuple[CardKind, int, int], ...]
+
 
 def kinds_on(node: Node) -> tuple[CardKind, ...]:
     kinds = dict.fromkeys(CardKind(card.model, card.memory_mib) for card in node.cards)
@@ -97,12 +100,17 @@ def _charge(
     return {resource: n for resource, n in amounts.items() if n and resource in tree.governed}
 
 
-def _by_model(pod: Pod, on_cards: Mapping[str, tuple[int, int]], node: Node | None) -> dict[str, int]:
+def _parts_of_cards(pod: Pod, node: Node | None) -> _Parts:
+    if not (on_cards := card_charges(pod)):
+        return ()
     kinds = granted_kinds(pod, node)
-    cards: dict[str, int] = _on_instances(pod.shape, (node and node.mig_model) or "")
-    for uuid, (memory, percent) in on_cards.items():
-        model, size, _ = kinds[uuid]
-        part = percent if size else max(percent, *(ask.memory_percent for ask in pod.shape.gpus), 0)
+    return tuple([(kinds[uuid], *part) for uuid, part in on_cards.items()])
+
+
+def _by_model(shape: Shape, parts: _Parts, mig_model: str | None) -> dict[str, int]:
+    cards: dict[str, int] = _on_instances(shape, mig_model or "")
+    for (model, size, _), memory, percent in parts:
+        part = percent if size else max(percent, *(ask.memory_percent for ask in shape.gpus), 0)
         cards[model] = cards.get(model, 0) + _thousandths(memory, part, size)
     return cards
 
@@ -121,8 +129,8 @@ def cards_by_model(pod: Pod, node: Node | None) -> Counter[str]:
     A MIG instance counts under its card's model.
     """
     cards, pod = _on_devices(pod)[0], _without_devices(pod)
-    if on_cards := card_charges(pod):
-        cards.update(_by_model(pod, on_cards, node))
+    if parts := _parts_of_cards(pod, node):
+        cards.update(_by_model(pod.shape, parts, node.mig_model if node else None))
     elif pod.shape.takes_cards or not cards:
         kind = _kind_without_grants(pod, node)
         cards[kind.model] += charge_on(_CARDS_ALONE, pod.shape, kind).get(names.GPU, 0)
@@ -168,7 +176,7 @@ def _least_devices(shape: Shape) -> Counter[str]:
 
 
 def charge_of(tree: QuotaTree, pod: Pod, node: Node | None) -> Amounts:
-    """For a pod with a seat. It is what the pod was granted, whatever has become of the node since."""
+    """What a pod with a seat was granted, whatever has become of the node since. Don't change the result."""
     if pod.allocation and pod.allocation.claims:
         cards, classes = _on_devices(pod)
         return total([_charge(tree, classes, cards), _own_charge(tree, _without_devices(pod), node)])
@@ -176,14 +184,16 @@ def charge_of(tree: QuotaTree, pod: Pod, node: Node | None) -> Amounts:
 
 
 def _own_charge(tree: QuotaTree, pod: Pod, node: Node | None) -> Amounts:
-    on_cards = card_charges(pod)
-    if not on_cards:
-        return charge_on(tree, pod.shape, _kind_without_grants(pod, node))
-    cards = _by_model(pod, on_cards, node)
-    shares = list(on_cards.values()) if pod.shape.slots else []
-    return _charge(
-        tree, pod.shape.requests, cards, (sum(each[0] for each in shares), sum(each[1] for each in shares))
-    )
+    if parts := _parts_of_cards(pod, node):
+        return _charge_for(tree, pod.shape, parts, node.mig_model if node else None)
+    return charge_on(tree, pod.shape, _kind_without_grants(pod, node))
+
+
+@lru_cache(maxsize=4096)
+def _charge_for(tree: QuotaTree, shape: Shape, parts: _Parts, mig_model: str | None) -> Amounts:
+    shares = parts if shape.slots else ()
+    shared = sum(memory for _, memory, _ in shares), sum(percent for _, _, percent in shares)
+    return _charge(tree, shape.requests, _by_model(shape, parts, mig_model), shared)
 
 
 @lru_cache(maxsize=4096)
@@ -215,7 +225,8 @@ def charge_on(tree: QuotaTree, shape: Shape, kind: CardKind) -> Amounts:
 
 def least_charge(tree: QuotaTree, nodes: NodeTable, shape: Shape) -> Amounts:
     """What the pod costs wherever it lands."""
-    kinds = tuple(card_kinds(nodes).values) if depends_on_card(tree, nodes, shape) else ()
+    varies = shape.takes_cards and depends_on_card(tree, nodes, shape)
+    kinds = tuple(card_kinds(nodes).values) if varies else ()
     return _least_charge(tree, shape, kinds)
 
 

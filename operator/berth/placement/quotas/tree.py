@@ -64,6 +64,7 @@ class QuotaTree:
             for namespace, listed in self._listed_in.items()
         }
         self._floors = {name: _with_implied(quota.min) for name, quota in self.quotas.items()}
+        self._implied: dict[tuple[str, str], int] = {}
         named = {resource for quota in quotas.values() for resource in (*quota.min, *quota.max)}
         self.models = tuple(sorted(filter(model_of, named)))
         self.governed = frozenset(named | {names.GPU} if self.models else named)
@@ -108,7 +109,11 @@ class QuotaTree:
     def floor(self, name: str, resource: str) -> int:
         """The quota's guarantee. A guarantee of one model is one of GPUs too."""
         floor = self._floors[name]
-        return floor[resource] if resource in floor else _parts(floor, resource)
+        if resource in floor:
+            return floor[resource]
+        if (name, resource) not in self._implied:
+            self._implied[name, resource] = _parts(floor, resource)
+        return self._implied[name, resource]
 
     def floor_of_any_model(self, name: str) -> int:
         """The part of its GPUs for which the guarantee names no model."""

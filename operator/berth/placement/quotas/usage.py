@@ -147,8 +147,11 @@ class Usage(Ledger):
 
     def is_owed(self, name: str, more: Mapping[str, int]) -> bool:
         """Whether the quota could take this much more and still be within its guarantee."""
-        judged = self.judged(name, more)
-        return bool(judged) and all(self.surplus(name, each) + more[each] <= 0 for each in judged)
+        judged = self.judged(name, more) if more else []
+        for each in judged:
+            if self.surplus(name, each) + more[each] > 0:
+                return False
+        return bool(judged)
 
     def is_within(self, name: str, charge: Mapping[str, int]) -> bool:
         """As `is_owed`, for a charge that the quota's use includes already."""

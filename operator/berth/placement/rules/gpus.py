@@ -163,14 +163,19 @@ class CardSpace(Filter):
         return fits | ~nodes.managed[rows]
 
     def passes_one(self, cluster: Cluster, pod: Pod, state: NodeState) -> bool:
-        if len(pod.shape.gpus) > 1 or pod.shape.models or not cluster.nodes.managed[state.row]:
+        if not cluster.nodes.managed[state.row]:
+            return True
+        if len(pod.shape.gpus) > 1 or pod.shape.models:
             return super().passes_one(cluster, pod, state)
         [ask] = pod.shape.gpus
-        fitting = 0
+        missing = ask.cards
         for card, free_memory, free_percent in state.cards():
-            memory, percent = ask.on_card(card.memory_mib)
-            fitting += free_memory >= memory and free_percent >= percent
-        return fitting >= ask.cards
+            if free_memory:
+                memory, percent = ask.on_card(card.memory_mib)
+                missing -= free_memory >= memory and free_percent >= percent
+                if missing <= 0:
+                    return True
+        return False
 
     def causes(self, cluster: Cluster, pod: Pod, rows: Rows) -> Iterator[Cause]:
         for ask in pod.shape.gpus:

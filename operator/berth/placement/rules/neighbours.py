@@ -155,6 +155,9 @@ class PlacedTerms(Ledger):
                 del self._rows[selector]
                 self._index.remove(selector)
 
+    def started(self, before: Pod, pod: Pod, node: NodeState) -> None:
+        pass
+
     def concern(self, pod: Pod) -> bool:
         return bool(self._index.matching(self.cluster.catalog, pod))
 

@@ -59,6 +59,8 @@ class RequiredPodAffinity(StagedFilter):
 
 def _preferences(pod: Pod) -> list[tuple[PodTerm, int]]:
     affinity = pod.shape.affinity
+    if not (affinity.pod_affinity.preferred or affinity.pod_anti_affinity.preferred):
+        return []
     return [
         (each.pod_affinity_term, sign * each.weight)
         for sign, terms in ((1, affinity.pod_affinity), (-1, affinity.pod_anti_affinity))

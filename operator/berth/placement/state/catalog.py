@@ -13,9 +13,11 @@ class Catalog:
     def __init__(self) -> None:
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._versions: Counter[type] = Counter()
+        # Moves with every change, of any kind.
+        self.clock = 0
         # Called with the type and key after each change, for indexes that keep themselves up to date.
         self.observers: list[Callable[[type, str], None]] = []
-        self._derived: dict[Callable[..., Any], tuple[int, Any]] = {}
+        self._derived: defaultdict[type, dict[Callable[..., Any], Any]] = defaultdict(dict)
 
     def all(self, kind: type[T]) -> Mapping[str, T]:
         return self._objects[kind]
@@ -33,6 +35,8 @@ class Catalog:
         else:
             objects[key] = value
         self._versions[kind] += 1
+        self.clock += 1
+        self._derived.pop(kind, None)
         for observer in self.observers:
             observer(kind, key)
         return True
@@ -41,7 +45,7 @@ class Catalog:
         """The same objects, with no observers."""
         twin = Catalog()
         twin._objects.update({kind: dict(objects) for kind, objects in self._objects.items()})
-        twin._versions = self._versions.copy()
+        twin._versions, twin.clock = self._versions.copy(), self.clock
         return twin
 
     def version(self, kind: type) -> int:
@@ -49,8 +53,8 @@ class Catalog:
 
     def derived(self, kind: type, build: Callable[["Catalog"], T]) -> T:
         """The result of `build`, kept until an object of that kind changes."""
-        known = self._derived.get(build)
-        if known is None or known[0] != self._versions[kind]:
-            known = self._derived[build] = (self._versions[kind], build(self))
-        value: T = known[1]
+        known = self._derived[kind]
+        if build not in known:
+            known[build] = build(self)
+        value: T = known[build]
         return value

@@ -43,27 +43,34 @@ L = TypeVar("L", bound=Ledger)
 
 
 class Cluster:
-    def __init__(self) -> None:
+    def __init__(self, catalog: Catalog | None = None) -> None:
         self.nodes = NodeTable()
         # Every pod that takes room, by uid: bound, being bound, or held.
         self.pods: dict[str, Pod] = {}
         self.claims = ClaimUsers(self.pods)
-        self.catalog = Catalog()
+        self.catalog = catalog or Catalog()
         # Told of pods as they come and go, and not of binds or trials.
         self.demand = Demand()
         self._ledgers: dict[type, Any] = {}
+        # The catalog's clock when each was last found not to be outdated.
+        self._checked: dict[type, int] = {}
         # Each entry is a uid and the pod that was there before.
         self._undo: list[tuple[str, Pod | None]] = []
         self._depth = 0
 
     def ledger(self, kind: type[L]) -> L:
         """The ledger of that class, built on first use."""
-        ledger: L | None = self._ledgers.get(kind)
-        if ledger is None or ledger.outdated():
-            ledger = self._ledgers[kind] = kind(self)
-            for pod in self.pods.values():
-                ledger.add(pod, self.nodes.states[pod.node])
+        if self._checked.get(kind) != self.catalog.clock:
+            if kind not in self._ledgers or self._ledgers[kind].outdated():
+                self._build(kind)
+            self._checked[kind] = self.catalog.clock
+        ledger: L = self._ledgers[kind]
         return ledger
+
+    def _build(self, kind: type[Ledger]) -> None:
+        ledger = self._ledgers[kind] = kind(self)
+        for pod in self.pods.values():
+            ledger.add(pod, self.nodes.states[pod.node])
 
     def set_node(self, name: str, node: Node | None) -> bool:
         """Store the node, or remove it for None. Says whether anything changed."""

@@ -38,6 +38,9 @@ def card_charges(pod: Pod) -> dict[str, tuple[int, int]]:
             for grant in held.gpus if held else ():
                 memory, percent = at_once.get(grant.uuid, (0, 0))
                 at_once[grant.uuid] = (memory + grant.memory_mib, percent + grant.percent)
+        if not charges:
+            charges = at_once
+            continue
         for uuid, (memory, percent) in at_once.items():
             most_memory, most_percent = charges.get(uuid, (0, 0))
             charges[uuid] = (max(memory, most_memory), max(percent, most_percent))
