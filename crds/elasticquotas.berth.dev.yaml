@@ -273,7 +273,7 @@ spec:
                         only one of its own namespace.
                       type: string
                     forQuota:
-                      description: The ElasticQuota that reclaims the room, if any.
+                      description: The ElasticQuota that reclaims the room, if any. Only in a quota's status.
                       type: string
                     done:
                       description: Whether it is over. One that is not is carried through after a restart.

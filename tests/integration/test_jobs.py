@@ -139,12 +139,14 @@ def test_a_job_is_warned_and_held_at_its_queues_limit(two_cards):
     kube = two_cards
     job = submit(kube, a_queued_job("long", "q", 2, gpus=1, spec={"backoffLimit": 0}))
     job.wait_running(2)
+    pod = job.pods()[0]["metadata"]["name"]
 
     kube.patch("JobQueue", "q", {"spec": {"maxRuntime": "2s"}})
 
     kube.wait(lambda: names.HOLD in job.get()["metadata"]["annotations"], "the hold")
     assert "maxRuntime of 2s" in job.wait_waiting()["message"]
     kube.wait(lambda: {"NearMaxRuntime", "Held"} <= reasons_of(kube, "long"), "its Events")
+    kube.wait(lambda: "Stopped" in reasons_of(kube, pod), "its pod's Event")
     kube.patch("JobQueue", "q", {"spec": {"maxRuntime": None}})
     job.patch({"metadata": {"annotations": {names.HOLD: None}}})
     job.wait_running(2)
@@ -181,6 +183,7 @@ def test_maintenance_empties_a_node_and_spends_no_retry(two_cards):
     kube.create(a_pod("bare"), a_deployment("web", 1, a_pod("")))
     kube.wait(lambda: len(pods_on(kube, "n1")) == 4, "all to run")
     kube.create(a_node("n2", cards=["16Gi"] * 2, annotations={names.MAINTENANCE: "soon"}))
+    movers = set(pods_on(kube, "n1")) - {"bare"}
 
     window = f"{timestamp(time.time())}/1h"
     kube.patch("Node", "n1", {"metadata": {"annotations": {names.MAINTENANCE: window}}})
@@ -188,6 +191,7 @@ def test_maintenance_empties_a_node_and_spends_no_retry(two_cards):
     kube.wait(lambda: (pods_on(kube, "n1"), len(pods_on(kube, "n2"))) == (["bare"], 3), "the rest to move")
     job.wait_running(2)
     assert not job.get()["status"].get("failed")
+    kube.wait(lambda: all("Stopped" in reasons_of(kube, each) for each in movers), "their Events")
     kube.wait(lambda: "StaysInMaintenance" in reasons_of(kube, "bare"), "the Event")
     kube.wait(lambda: "InvalidMaintenance" in reasons_of(kube, "n2", "default"), "the node's Event")
     top = " ".join(kube.berth("top").stdout.split())

@@ -63,7 +63,7 @@ def test_a_tenant_sees_its_standing_and_no_name_from_elsewhere(kube, tenant, ber
         a_node("gpu-2", cards=["16Gi"], model="T4"),
         a_quota("lab", min={names.GPU: 4}),
         a_quota("vision", parent="lab", namespaces=[own, "hush-sibling"], min={names.GPU: 1}),
-        a_quota("speech", parent="lab", namespaces=[other], min={names.GPU: 3}),
+        a_quota("hush-quota", parent="lab", namespaces=[other], min={names.GPU: 3}),
         a_queue("research", namespaces=[own, other]),
         a_queue("hush-queue", namespaces=[other]),
     )

@@ -124,11 +124,11 @@ def test_a_borrower_its_eviction_and_what_its_tenant_may_know(kube):
     [eviction] = json.loads(why("borrower", "-o", "json"))["evictions"]
     assert (eviction["forQuota"], eviction["beneficiary"]) == ("lender", f"{lender}/secret-project")
     [event] = [each for each in kube.events("borrower") if each["reason"] == "Preempted"]
-    assert event["metadata"]["annotations"] == {names.CAUSE: eviction["cause"], names.FOR_QUOTA: "lender"}
+    assert event["metadata"]["annotations"] == {names.CAUSE: eviction["cause"]}
     waiting, evicted = why("again", kubeconfig=tenant), why("borrower", kubeconfig=tenant)
     assert message in waiting
-    assert "ElasticQuota lender" in evicted
-    assert "secret-project" not in waiting + evicted
+    assert "another quota takes back its guarantee" in evicted
+    assert "secret-project" not in waiting + evicted and "lender" not in waiting + evicted
 
 
 def test_a_failure_a_refusal_and_a_fixed_size_as_the_real_controllers_leave_them(kube):

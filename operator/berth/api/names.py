@@ -62,7 +62,6 @@ DECLARED_SPEC: Final = "berth.dev/declared-spec"
 
 # On the Event of an eviction
 CAUSE: Final = "berth.dev/cause"
-FOR_QUOTA: Final = "berth.dev/for-quota"
 
 # On a pod that asks an autoscaler for a node
 SCALE_UP: Final = "berth.dev/scale-up"

@@ -19,6 +19,8 @@ from berth.cluster.raw import Json
 from berth.cluster.waivers import Stop, Waivers
 from berth.placement.decisions import Evict
 from berth.placement.model import Pod
+from berth.placement.model.history import Trigger
+from berth.placement.model.moves import Purpose
 
 _IN_FLIGHT = 16
 _RETRY_REFUSED_SECONDS = 2.0
@@ -26,6 +28,9 @@ _RETRY_REFUSED_SECONDS = 2.0
 _CONTROLLER_SECONDS = 10.0
 _CHECK_SECONDS = 0.1
 _RACE_SECONDS = 0.3
+# Nothing with a better right took their room. Rollbacks and returns to a tier keep the reason they had.
+_BY_POLICY = (Trigger.MAX_RUNTIME, Trigger.MAINTENANCE, Trigger.IDLE)
+_MOVES_BY_POLICY = (Purpose.MAINTENANCE, Purpose.DEFRAGMENTATION)
 
 log = logging.getLogger(__name__)
 
@@ -86,9 +91,9 @@ class Evictor:
     def evict(self, evict: Evict) -> None:
         if evict.beneficiary and not evict.begun:
             # The cause, which tenants read, names nobody of another namespace.
-            log.info(
-                "%s needs the room of %s", evict.beneficiary, ", ".join(pod.key for pod in evict.victims)
-            )
+            quota = f" of ElasticQuota {evict.for_quota}" if evict.for_quota else ""
+            victims = ", ".join(pod.key for pod in evict.victims)
+            log.info("%s%s needs the room of %s", evict.beneficiary, quota, victims)
         if not evict.report_only:
             self._queue.put_nowait(self._plan(evict))
             return
@@ -233,8 +238,9 @@ class Evictor:
         return True
 
     def _tell(self, pod: Pod, evict: Evict, verb: str) -> None:
-        reason = "Restarted" if evict.restart else "Preempted"
-        facts = {names.CAUSE: evict.cause} | ({names.FOR_QUOTA: evict.for_quota} if evict.for_quota else {})
+        by_policy = evict.trigger in _BY_POLICY or evict.move in _MOVES_BY_POLICY
+        reason = "Restarted" if evict.restart else "Stopped" if by_policy else "Preempted"
+        facts = {names.CAUSE: evict.cause}
         self._events.post(Subject.of(pod), reason, f"{verb} {evict.cause}", warning=True, facts=facts)
 
     def _tell_refused(self, pod: Pod, evict: Evict, why: str) -> None:

@@ -9,11 +9,12 @@ from berth.placement.preemption.evictions import Entry
 
 
 def to_status(history: Iterable[tuple[Entry, bool]], *, for_tenant: bool = False) -> list[Json] | None:
-    """`for_tenant` leaves out the names of other namespaces."""
+    """`for_tenant` leaves out the names of other namespaces and their quotas."""
     written = []
     for entry, done in history:
         named: Json = {"pod": entry.pod, "uid": entry.uid, "group": entry.group, "members": [*entry.members]}
-        named["forQuota"] = entry.for_quota
+        if not for_tenant:
+            named["forQuota"] = entry.for_quota
         if not for_tenant or entry.beneficiary.startswith(f"{entry.namespace}/"):
             named["for"] = entry.beneficiary
         always = {

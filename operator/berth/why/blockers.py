@@ -90,7 +90,8 @@ def _over_quota(case: Case) -> Iterator[Blocker]:
     asked = least_total(cluster, pods)
     pinned = least_total(cluster, [pod for pod in pods if not pod.preemptible])
     for breach in breaches(usage, case.namespace, asked, pinned):
-        blocker, resource = _whole(breach.rejection()), breach.resource
+        named = breach._replace(text=breach.full_text or breach.text)
+        blocker, resource = _whole(named.rejection()), breach.resource
         limit, used = usage.tree.quotas[breach.quota].max.get(resource), usage.used[breach.quota][resource]
         if limit is not None and used + asked[resource] > limit:
             figures = (as_quantity(resource, each) for each in (limit, used, asked[resource]))

@@ -25,6 +25,8 @@ _POD_SUFFIXES = {
 }
 # An Event comes once the eviction has been carried out, which a disruption budget can delay.
 _EVENT_LAG = timedelta(minutes=10)
+# The reasons of those Events.
+OF_EVICTIONS = ("Preempted", "Stopped")
 
 
 def evictions_of(objects: Objects, subject: Subject, *, whole_cluster: bool) -> list[PastEviction]:
@@ -85,14 +87,14 @@ def _recorded(objects: Objects, namespace: str) -> Iterator[Eviction]:
 
 def _from_events(events: list[Json]) -> Iterator[PastEviction]:
     for event in events:
-        ours = event.get("reason") == "Preempted" and dig(event, "source", "component") == names.SCHEDULER
+        ours = event.get("reason") in OF_EVICTIONS and dig(event, "source", "component") == names.SCHEDULER
         if ours and dig(event, "involvedObject", "kind") == "Pod" and event.get("lastTimestamp"):
             facts = dig(event, "metadata", "annotations", default={})
             # An earlier Berth's Events have no annotations, and their message is the cause after a verb.
             cause = facts.get(names.CAUSE) or dig(event, "message", default="")
             when = datetime.fromisoformat(event["lastTimestamp"])
             pod = dig(event, "involvedObject", "name", default="")
-            yield PastEviction(when, [pod], cause, facts.get(names.FOR_QUOTA))
+            yield PastEviction(when, [pod], cause)
 
 
 def _reports(event: PastEviction, entry: PastEviction) -> bool:

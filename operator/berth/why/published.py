@@ -23,7 +23,7 @@ from berth.placement.tiers.policies import Policy
 from berth.why import faults
 from berth.why.blockers import STAGES, in_order
 from berth.why.endings import FAILED_CREATE
-from berth.why.history import evictions_of
+from berth.why.history import OF_EVICTIONS, evictions_of
 from berth.why.holdings import holding_of
 from berth.why.outline import outline
 from berth.why.report import Blocker, Explanation, Holding, Source, Stage, State
@@ -42,7 +42,7 @@ _REASONS_OF_TIERS = (Reason.UNSCHEDULABLE, Reason.UNSUPPORTED, Reason.QUOTA, Rea
 async def read_events(api: Api, namespace: str) -> list[Json]:
     """Those that tell of evictions and of refused pods; none for a user who may not list them."""
     events: list[Json] = []
-    for reason in ("Preempted", FAILED_CREATE):
+    for reason in (*OF_EVICTIONS, FAILED_CREATE):
         events += await _list(api, "v1", "Event", namespace, {"fieldSelector": f"reason={reason}"}) or ()
     return events
 

@@ -211,8 +211,9 @@ def _device(held: HeldDevice) -> str:
 
 
 def _eviction(past: PastEviction) -> str:
+    quota = f", in ElasticQuota {past.for_quota}" if past.for_quota else ""
     known = (
-        f" (the room went to {past.beneficiary})"
+        f" (the room went to {past.beneficiary}{quota})"
         if past.beneficiary and past.beneficiary not in past.cause
         else ""
     )

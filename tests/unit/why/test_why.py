@@ -181,27 +181,28 @@ def test_an_evicted_pod_is_found_in_a_snapshot_without_its_namespace(tmp_path, c
 
 
 @pytest.mark.parametrize(
-    ("annotations", "told"),
+    ("reason", "annotations", "told"),
     [
-        ({names.CAUSE: "for a test", names.FOR_QUOTA: "vision"}, ("for a test", "vision")),
-        ({}, ("Evicted for a test", None)),
+        ("Preempted", {names.CAUSE: "for a test"}, "for a test"),
+        ("Stopped", {names.CAUSE: "for a test"}, "for a test"),
+        ("Preempted", {}, "Evicted for a test"),
     ],
 )
-def test_an_event_tells_of_an_eviction_with_or_without_its_annotations(annotations, told):
+def test_an_event_tells_of_an_eviction_with_or_without_its_annotations(reason, annotations, told):
     event = {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": "p.1", "namespace": "default", "annotations": annotations},
         "involvedObject": {"kind": "Pod", "name": "p"},
         "source": {"component": names.SCHEDULER},
-        "reason": "Preempted",
+        "reason": reason,
         "message": "Evicted for a test",
         "lastTimestamp": "2030-01-01T00:00:00Z",
     }
 
     [past] = evictions_of(Objects([event]), Subject("Pod", "default", "p"), whole_cluster=True)
 
-    assert (past.cause, past.for_quota) == told
+    assert past.cause == told
 
 
 def test_a_suggestion_that_evicts_comes_last_and_says_whom():

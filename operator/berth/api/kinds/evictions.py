@@ -27,7 +27,7 @@ class Eviction(Model):
         "only one of its own namespace.",
     )
     for_quota: str | None = Field(
-        default=None, description="The ElasticQuota that reclaims the room, if any."
+        default=None, description="The ElasticQuota that reclaims the room, if any. Only in a quota's status."
     )
     done: bool = Field(
         default=False, description="Whether it is over. One that is not is carried through after a restart."

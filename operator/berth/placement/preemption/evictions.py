@@ -11,6 +11,7 @@ from berth.api.kinds.evictions import MAX_MEMBERS
 from berth.placement.decisions import Evict
 from berth.placement.gangs.groups import Group, Members, Progress, progress_of
 from berth.placement.model import Pod, key_of
+from berth.placement.model.history import Trigger
 from berth.placement.preemption.victims import Restraints
 from berth.placement.quotas.tree import Quota, tree_of
 from berth.placement.state.cluster import Cluster
@@ -135,6 +136,8 @@ class Evictions:
             self._mark(pod, entry)
         if not victims:
             return None
-        restart = progress_of(self._cluster.catalog, victims[0].group).restarting
+        progress = progress_of(self._cluster.catalog, victims[0].group)
+        causes = [each.cause for each in progress.history[-1:] if int(each.time) == int(entry.time)]
+        trigger = next((each for each in Trigger if each in causes), Trigger.PREEMPTED)
         evicted = Evict(victims, entry.cause, entry.beneficiary, whole_gang=True, for_quota=entry.for_quota)
-        return replace(evicted, begun=True, restart=restart)
+        return replace(evicted, begun=True, restart=progress.restarting, trigger=trigger)

@@ -24,7 +24,8 @@ def evictions_for(catalog: Catalog, gang: Gang, plan: Plan, *, report_only: bool
     beneficiary = first.group or first.key
     kind = "PodGroup" if first.group else "pod"
     name = tree_of(catalog).leaf(first.namespace).name
-    quota = f"ElasticQuota {name}" if name else "a namespace without a quota"
+    # Its name is often its namespace's, so only the victims' quota's status and the log have that.
+    quota = "another quota" if name else "a namespace without a quota"
     grounds = {
         Ground.PRIORITY: "which has a higher priority",
         Ground.GUARANTEE: f"as {quota} takes back its guarantee",

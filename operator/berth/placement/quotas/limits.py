@@ -38,6 +38,8 @@ class Breach(NamedTuple):
     # Whether evicting pods under that quota could mend it.
     curable: bool = False
     reason: Reason = Reason.QUOTA
+    # With the name of another's quota, which `text` leaves out since it is written on the tenant's objects.
+    full_text: str = ""
 
     def rejection(self) -> Rejection:
         return Rejection(self.reason, self.text, self.detail, wakes=_WAKES, evictions_may_help=self.curable)
@@ -61,8 +63,10 @@ def breaches(
     tree = usage.tree
     for name in reversed(tree.charged_to(namespace)):
         if name in tree.detached and tree.quotas[name].namespaces and not usage.is_owed(name, more):
-            cause = tree.problems.get(name, "a quota above it is invalid")
-            yield Breach(name, "", f"ElasticQuota {name} lends nothing until it is mended: {cause}", "")
+            # The fault itself may name other namespaces and their quotas.
+            faulty = "it" if name in tree.problems else "a quota above it"
+            text = f"ElasticQuota {name} lends nothing until {faulty} is mended; berth quota shows the fault"
+            yield Breach(name, "", text, "")
         for resource, limit in tree.quotas[name].max.items():
             asked, used = more.get(resource, 0), usage.used[name][resource]
             if asked and used + asked > limit:
@@ -92,12 +96,15 @@ def _taken(usage: Usage, name: str, resource: str) -> str:
 
 def _kept_from(found: Encroachment, asked: int) -> Breach:
     pool, resource = f"ElasticQuota {found.pool}" if found.pool else "the cluster", found.resource
-    text = f"the lendingLimit of ElasticQuota {found.lender} keeps what {pool} has left of {resource}"
+    text, full_text = (
+        f"the lendingLimit of {lender} keeps what {pool} has left of {resource}"
+        for lender in ("another quota", f"ElasticQuota {found.lender}")
+    )
     used, limit, kept, more = (in_words(resource, n) for n in (found.used, found.limit, found.kept, asked))
     # More nodes would help where the cluster is the limit, so an autoscaler must see it.
     reason = Reason.QUOTA if found.pool else Reason.UNSCHEDULABLE
     detail = f"{used} of {limit} in use, {kept} kept, {more} asked"
-    return Breach(found.pool, resource, text, detail, asked <= found.limit, reason)
+    return Breach(found.pool, resource, text, detail, asked <= found.limit, reason, full_text)
 
 
 def cheapest_members(cluster: Cluster, gang: Gang) -> Sequence[Pod]:

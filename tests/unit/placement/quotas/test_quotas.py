@@ -299,7 +299,7 @@ def test_status_sums_the_subtree_and_keeps_evictions_across_a_restart():
         ["1", None, None],
     ]
     [eviction] = again.status("ElasticQuota", "a")["evictions"]
-    assert eviction["cause"].endswith("as ElasticQuota b takes back its guarantee")
+    assert eviction["cause"].endswith("as another quota takes back its guarantee")
     assert eviction["forQuota"] == "b"
 
 
