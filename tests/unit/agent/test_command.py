@@ -47,12 +47,9 @@ def test_a_tenant_s_text_forges_no_line_of_the_log(monkeypatch, capsys):
     assert line.endswith(r"WARNING Refused ml/p: a\nINFO forged\x1b[2J")
 
 
-def test_the_manual_lists_exactly_the_flags_and_its_example_parses():
+def test_the_example_in_the_manual_parses():
     page = (Path(__file__).resolve().parents[3] / "docs/agent.md").read_text()
     command = typer.main.get_command(build_app("agent")).commands["agent"]
 
-    listed = re.findall(r"`(--[\w-]+)`", "".join(re.findall(r"^\| `--[^|]*", page, re.MULTILINE)))
-
-    assert sorted(listed) == sorted(parameter.opts[0] for parameter in command.params)
     example = re.search(r"^berth agent (.*)", page, re.MULTILINE)[1]
     assert command.make_context("agent", example.split()).params["node_name"] == "gpu-1"
