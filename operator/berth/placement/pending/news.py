@@ -1,4 +1,4 @@
-"""What has really changed on each node since a reader last looked. Trials that were rolled back don't show."""
+"""What has changed on each node since a reader last looked. Trials that were rolled back don't show."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
