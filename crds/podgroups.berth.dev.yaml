@@ -317,6 +317,10 @@ spec:
                 description: When it was last let in to start.
                 type: string
                 format: date-time
+              stopsAt:
+                description: When its queue's maxRuntime stops it.
+                type: string
+                format: date-time
               reservation:
                 description: Room that is held for members that have not arrived yet.
                 type: array

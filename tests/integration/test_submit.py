@@ -241,6 +241,11 @@ def test_a_tenant_is_told_at_once_what_becomes_of_a_job(kube, tenant, berth):
         0,
         "job/train waits: it waits for Job/prepare to succeed",
     )
+    for name, flags in (("wide", ""), ("late", "--queue research --after prepare")):
+        status, verdict = told(f"{name} --workers 4 {flags}")
+        assert (status, "can never run: it could not start even on an empty" in verdict) == (1, True)
+    status, progress, _ = berth("wait job/late --timeout 30s", tenant.kubeconfig)
+    assert (status, "Refused: it could not start" in progress) == (1, True)
     assert "waits: its pods are refused" in told("classy --service-account nobody")[1]
 
     prepare, train = (QueuedJob(kube, kube.get("Job", name)) for name in ("prepare", "train"))

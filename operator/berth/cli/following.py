@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from berth.cli.printing import note, say, warn
-from berth.cli.waiting import Narrator
+from berth.cli.waiting import Narrator, is_over
 from berth.cluster.client import Api, ApiError, Json, Unreachable
 from berth.cluster.pod_logs import Log, LogReader, open_logs
 from berth.cluster.raw import dig, name_of, namespace_of, uid_of
@@ -46,7 +46,7 @@ async def follow_job(
             async with asyncio.TaskGroup() as tasks:
                 async for workload in changes:
                     streams.follow(workload, tasks)
-                    if progress_of(workload).ended:
+                    if await is_over(api, workload):
                         break
                     narrator.tell(workload)
                 await streams.finish(tasks)

@@ -30,6 +30,8 @@ _LONGEST_VARIABLE = 128 * 1024 - 128
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 # A PodGroup takes no more of either sort.
 _MOST_DOMAINS = 8
+# Any other duration must be above zero.
+_NO_GRACE = ("0s", "0m", "0h", "0d")
 _OWN_FLAGS = {
     "cpu": "--cpu",
     "memory": "--memory",
@@ -170,7 +172,7 @@ def _check_values(ask: Submission) -> None:
         ("--priority-class", fields.ObjectName, ask.priority_class),
         ("--runtime", fields.Duration, ask.runtime),
         ("--time-limit", fields.Duration, ask.time_limit),
-        ("--grace", fields.Duration, ask.grace),
+        ("--grace", fields.Duration, None if ask.grace in _NO_GRACE else ask.grace),
         ("--service-account", fields.ObjectName, ask.service_account),
         *(("--image-pull-secret", fields.ObjectName, name) for name in ask.pull_secrets),
         ("--cpu", fields.Quantity, ask.cpu),

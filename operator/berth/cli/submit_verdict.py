@@ -9,7 +9,7 @@ from typing import NamedTuple
 from berth.api.kinds import POD_GROUP
 from berth.cluster.client import Api, ApiError, Json, Unreachable
 from berth.cluster.raw import condition_of, dig, namespace_of, uid_of
-from berth.cluster.status import ADMITTED
+from berth.cluster.status import ADMITTED, FEASIBLE
 from berth.placement.rejections import REFUSALS, Reason
 
 _PATIENCE_SECONDS = 5.0
@@ -64,7 +64,8 @@ def verdict_in(group: Json) -> Verdict | None:
         return Verdict(Fate.STARTS)
     if status.get("phase") in ("Succeeded", "Failed"):
         return Verdict(Fate.STARTS)
-    why = admitted if dig(group, "spec", "queue") and not released else scheduled
+    queued = dig(group, "spec", "queue") and not released
+    why = condition_of(group, FEASIBLE) or (admitted if queued else scheduled)
     if why.get("reason") in (None, Reason.GANG) or not why.get("message"):
         return None
     if why["reason"] in REFUSALS:

@@ -25,7 +25,7 @@ def wait(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Show a job's progress until it ends, and exit 0 if it succeeded, else 1."""
+    """Show a job's progress until it ends or is refused, and exit 0 if it succeeded, else 1."""
     seconds = None if timeout is None else duration_in("--timeout", timeout)
 
     async def status(api: Api, subject: Subject) -> int:

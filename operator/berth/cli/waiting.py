@@ -1,5 +1,6 @@
 """Telling how a workload gets on, and waiting for its end."""
 
+import asyncio
 import sys
 import time
 from collections.abc import Callable
@@ -7,8 +8,11 @@ from contextlib import aclosing
 
 from berth.cluster.client import Api, Json
 from berth.reports.progress import Progress, State, is_ready, progress_of, serves, setbacks
-from berth.reports.workloads import Workload, watch_workload
+from berth.reports.workloads import Workload, read_workload, watch_workload
 from berth.why.subject import Subject
+
+# A queue, or a job to wait for, may be created just after the job.
+_LASTING_SECONDS = 2.0
 
 
 class Narrator:
@@ -34,14 +38,23 @@ class Narrator:
         sys.stdout.flush()
 
 
+async def is_over(api: Api, workload: Workload) -> bool:
+    """It has ended, or is refused and still so a moment later."""
+    progress = progress_of(workload)
+    if progress.state is not State.REFUSED:
+        return progress.ended
+    await asyncio.sleep(_LASTING_SECONDS)
+    return progress_of(await read_workload(api, workload.subject)).state is State.REFUSED
+
+
 async def wait_for_end(api: Api, subject: Subject, narrator: Narrator) -> bool:
     """Whether it succeeded. A service has no end, so for one it is enough to be ready."""
     async with aclosing(watch_workload(api, subject)) as changes:
         async for workload in changes:
             narrator.tell(workload)
-            if (progress := progress_of(workload)).ended:
+            if await is_over(api, workload):
                 break
             if serves(subject.kind) and workload.manifest and is_ready(workload.manifest):
                 narrator.say(subject, "Ready")
                 return True
-    return progress.state is State.SUCCEEDED
+    return progress_of(workload).state is State.SUCCEEDED

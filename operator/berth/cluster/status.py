@@ -10,6 +10,8 @@ from berth.cluster.outbox import timestamp
 from berth.cluster.records import Record
 
 ADMITTED = "Admitted"
+# Only ever False: the gang would never start, though the cause of its wait doesn't show that.
+FEASIBLE = "Feasible"
 # Its reason for a job that went ahead of a blocked one.
 BACKFILLED = "Backfilled"
 

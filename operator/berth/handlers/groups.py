@@ -14,7 +14,7 @@ from berth.cluster.client import Json
 from berth.cluster.objects import seconds
 from berth.cluster.outbox import timestamp
 from berth.cluster.records import Record
-from berth.cluster.status import ADMITTED, BACKFILLED, Report, Verdict
+from berth.cluster.status import ADMITTED, BACKFILLED, FEASIBLE, Report, Verdict
 from berth.errors import InvalidField
 from berth.handlers import evictions
 from berth.handlers.base import KindHandler, readiness
@@ -34,7 +34,7 @@ from berth.placement.model import Phase, key_of
 from berth.placement.model.history import Event, Happening
 from berth.placement.model.workloads import Workload
 from berth.placement.queues.forecast import Outlook
-from berth.placement.queues.limits import NEAR_LIMIT, fate_at_limit
+from berth.placement.queues.limits import NEAR_LIMIT, fate_at_limit, stop_time
 from berth.placement.reservations.placeholders import HeldRoom
 from berth.placement.scheduler import Scheduler
 
@@ -163,6 +163,9 @@ class Groups(KindHandler[PodGroupSpec]):
             message = "; ".join(filter(None, (fate, waiting_for_stuck_pod(scheduler.cluster, key))))
             reason = _RESTARTING if progress.restarting else "MembersMissing"
             conditions[_BELOW_MINIMUM] = Verdict(True, reason, message, progress.below_since)
+        why = scheduler.queues.why(key) if group.queue else scheduler.rejections.get(key)
+        if why and not whole and (never := scheduler.prospects.never(group, why)):
+            conditions[FEASIBLE] = Verdict(False, never.reason.value, never.summary())
         report = Report(fields, conditions)
         if group.queue:
             self._add_queue(report, group, progress, record.status)
@@ -186,6 +189,7 @@ class Groups(KindHandler[PodGroupSpec]):
             reason = BACKFILLED if progress.backfilled else "Released"
             conditions[ADMITTED] = Verdict(True, reason, "", progress.admitted_at)
             fields["size"] = progress.size or None
+            fields["stopsAt"] = _moment(stop_time(self.scheduler.cluster, group.key))
             if progress.started_at is not None or progress.has_run:
                 reason = _HAS_RUN if progress.has_run else "MinimumBound"
                 conditions[_STARTED] = Verdict(True, reason, "", progress.started_at)

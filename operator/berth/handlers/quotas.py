@@ -1,7 +1,7 @@
 """ElasticQuota."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from berth.api.kinds import ELASTIC_QUOTA, ElasticQuotaSpec, ElasticQuotaStatus, parse_status
@@ -13,6 +13,7 @@ from berth.errors import InvalidField
 from berth.handlers import evictions, idle_pods
 from berth.handlers.base import KindHandler, readiness
 from berth.placement.devices import claims
+from berth.placement.gangs.groups import Members
 from berth.placement.model import Pod, Shape
 from berth.placement.queues.demand import queued_pod_sets
 from berth.placement.quotas import units
@@ -74,11 +75,12 @@ class Quotas(KindHandler[ElasticQuotaSpec]):
         shapes: Counter[Shape] = Counter()
         for namespace, pods in waiting.by_namespace.items():
             if name in usage.tree.charged_to(namespace):
-                resolved = (claims.resolve(cluster, pod) for pod in pods.values())
+                resolved = (claims.resolve(cluster, pod) for pod in self._without_room(pods.values()))
                 shapes.update(pod.shape for pod in resolved if isinstance(pod, Pod))
 
         def has_no_pods(key: str) -> bool:
-            return name in usage.tree.charged_to(key.partition("/")[0]) and not waiting.of(key)
+            ours = name in usage.tree.charged_to(key.partition("/")[0])
+            return ours and not waiting.of(key) and not cluster.ledger(Members).held(key)
 
         for each in queued_pod_sets(cluster, self.scheduler.queues, has_no_pods):
             shapes[each.pod.shape] += each.count
@@ -87,3 +89,13 @@ class Quotas(KindHandler[ElasticQuotaSpec]):
             charge = least_charge(usage.tree, cluster.nodes, shape)
             pending.update({resource: amount * count for resource, amount in charge.items()})
         return pending
+
+    def _without_room(self, waiting: Iterable[Pod]) -> Iterator[Pod]:
+        """Room that is held for a pod, in its own name or as one of its gang's seats, counts as held."""
+        scheduler, seats = self.scheduler, dict[str, Counter[str]]()
+        for pod in (pod for pod in waiting if pod.uid not in scheduler.cluster.pods):
+            if pod.group not in seats:
+                seats[pod.group] = Counter(each.role for each in scheduler.queues.placeholders.of(pod.group))
+            seats[pod.group][pod.role] -= 1
+            if seats[pod.group][pod.role] < 0:
+                yield pod

@@ -258,6 +258,7 @@ class _Operator:
         spreads = any(each.for_replicas and each.weight for each in self._scheduler.finder.rules.scores)
         signals = AutoscalerSignals(self._wiring, options.autoscaling) if options.autoscaling else None
         if signals:
+            self._scheduler.prospects.nodes_may_come = True
             feeds.node_observers.append(signals.see_node)
         return [
             *(signals.services() if signals else ()),

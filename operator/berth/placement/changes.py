@@ -36,6 +36,8 @@ class Changes:
         # The gangs that lack seats, and those of them for which the action `Reseat` should look again.
         self.unseated: set[str] = set()
         self.reseat_due: set[str] = set()
+        # The gangs outside the lines that an empty cluster could not hold. `Prospects` fills it.
+        self.hopeless: set[str] = set()
         # Whether the queues have news. The action `ReleaseJobs` takes it.
         self.review_due = False
         # Called with each pod that came, went or changed, while the change is being made.
@@ -159,6 +161,11 @@ class Changes:
         self.findings.forget_ticket(key)
         self.review_due = True
 
+    def cause_changed(self, key: str) -> None:
+        """The queued job waits for something else now, which its status and its pods are to say."""
+        self.stale_status.add((Group, key))
+        self._backlog.wake((Group, key))
+
     def reviewed(self, *, reservation_ended: bool) -> None:
         self.findings.pods.clear()
         if reservation_ended:
@@ -186,6 +193,8 @@ class Changes:
     def _limits_changed(self) -> None:
         self.findings.short_of_room.clear()
         self.findings.never.clear()
+        self.stale_status.update((Group, key) for key in self.hopeless)
+        self.hopeless.clear()
 
     def _demand_changed(self, namespace: str) -> None:
         if self._catalog.all(Quota):

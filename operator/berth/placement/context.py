@@ -25,7 +25,9 @@ from berth.placement.preemption.evictions import Evictions
 from berth.placement.preemption.options import AttemptOptions
 from berth.placement.preemption.placed import Placed
 from berth.placement.preemption.victims import Restraints
+from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.jobs import Queues
+from berth.placement.queues.prospects import Prospects
 from berth.placement.quotas.borrowing import PastBorrowing
 from berth.placement.rooms.seats import Seats
 from berth.placement.rules.registry import Rules
@@ -50,6 +52,8 @@ class Context:
         self.waits = Waits(self.backlog, self.changes.stale_status)
         self.idleness = Idleness(cluster, self.changes, self.waiting, evicts=evicts)
         self.queues = Queues(cluster, self.waiting, self.changes)
+        self.feasibility = Feasibility(self.finder, self.changes.findings.never)
+        self.prospects = Prospects(cluster, self.waiting, self.feasibility, self.changes)
         self.seats = Seats(self.finder, self.waiting, self.changes)
         self.finished = FinishedMembers()
         self.rollouts = Rollouts()

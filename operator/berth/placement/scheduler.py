@@ -82,7 +82,7 @@ class Scheduler:
         )
         self.finished, self.evictions, self.clocks = core.finished, core.evictions, core.clocks
         self.seats, self.stored_members, self.outages = core.seats, core.stored_members, core.outages
-        self.idleness = core.idleness
+        self.idleness, self.prospects = core.idleness, core.prospects
         self.assumed, self.is_bound, self.rejections = core.assumed, core.is_bound, core.waits.rejections
         self.moves = core.moves
         self.changed, self.pod_observers = core.changes.stale_status, core.changes.pod_observers

@@ -42,7 +42,7 @@ class Job(msgspec.Struct, rename="camel"):
     # Of its latest wait, and of the run after it.
     waited_seconds: int | None
     ran_seconds: int | None
-    # Until its expected runtime or its deadline is over; below 0 after that.
+    # Until its expected runtime, its deadline or its queue's maxRuntime is over; below 0 after that.
     left_seconds: int | None
 
 
@@ -193,6 +193,7 @@ def _ends(manifest: Json, pods: list[Json]) -> Iterator[datetime]:
 
 def _deadlines(workload: Workload, manifest: Json, started: datetime | None) -> Iterator[float]:
     """A group's runtime counts from its last release, as it does for backfill."""
+    yield from (at.timestamp() for at in _times(dig(each, "status", "stopsAt") for each in workload.groups))
     adapter = ADAPTERS.get(manifest["kind"])
     stated = [(each, "admittedAt", dig(each, "spec", "expectedRuntime")) for each in workload.groups]
     stated.append((manifest, "startTime", marks.annotation(manifest, names.EXPECTED_RUNTIME)))

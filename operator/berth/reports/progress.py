@@ -9,6 +9,7 @@ from berth.api.kinds import POD_GROUP
 from berth.api.text import counted
 from berth.cluster.client import Json
 from berth.cluster.raw import condition_of, dig, has_ended, is_leaving, name_of
+from berth.cluster.status import FEASIBLE
 from berth.jobs import marks
 from berth.jobs.base import FAILED, SUCCEEDED
 from berth.jobs.registry import ADAPTERS
@@ -110,6 +111,7 @@ def is_ready(manifest: Json) -> bool:
 
 def _held_back(manifest: Json, waiting: list[Json], groups: list[Json]) -> Progress | None:
     verdicts = [
+        *(condition_of(group, FEASIBLE) for group in groups),
         *(condition_of(group, "Admitted") for group in groups),
         *(condition_of(pod, "PodScheduled") for pod in waiting),
     ]

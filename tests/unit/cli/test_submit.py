@@ -195,6 +195,12 @@ def test_a_share_for_mps_has_no_shared_memory_of_its_own():
     assert not pod["containers"][0].get("volumeMounts")
 
 
+def test_a_job_may_have_no_grace_period():
+    assert (
+        printed("train --grace 0s")["Job"]["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] == 0
+    )
+
+
 def test_placement_options_reach_the_pod():
     flags = "--gpus 1 --node-selector a=b,c=d --toleration spot --toleration team=x:NoExecute --grace 2m"
     flags += " --service-account trainer --image-pull-secret hub --resource rdma/hca=2 --time-limit 1h30m"

@@ -181,3 +181,19 @@ def test_a_reclaimed_job_says_so_and_its_own_old_pods_are_not_called_a_full_quot
 
     assert jobs(job, group, pod)[0].detail == "requeued (Reclaimed); 1 old pod still terminating"
     assert jobs(job, group)[0].detail == "requeued (Reclaimed); the quota is full"
+
+
+def test_a_job_that_could_never_start_is_refused_whatever_it_waits_for_now():
+    job, group = held_back("WaitingForDependency")
+    group["status"]["conditions"] += condition("Feasible", "False", reason="TooLarge", message="too large")
+
+    assert [(each.state, each.detail) for each in jobs(job, group)] == [("Refused", "too large")]
+
+
+def test_time_left_ends_at_the_queue_s_limit_if_that_comes_first():
+    job = stored(a_queued_job("train", "research"))
+    group = stored(a_group("g", 1, expectedRuntime="2h"), 60, job, admittedAt=ago(20), stopsAt=ago(-10))
+
+    (listed,) = jobs(job, group, stored(a_pod("p", node="n"), 20, job, phase="Running"))
+
+    assert listed.left_seconds == 600

@@ -40,3 +40,17 @@ def test_a_spark_driver_is_named_as_the_cause():
     told = ask(snapshot_after([a_node("n1"), a_group("etl", 3), driver]), "pod/driver")
 
     assert told.blockers[-1].message.endswith("state their roles[].resources")
+    assert not any(each.summary.startswith("start with") for each in told.suggestions)
+
+
+def test_no_role_is_left_without_a_pod():
+    roles = [{"name": "ps", "minMember": 1}, {"name": "worker", "minMember": 2}]
+    pods = [a_pod(name, group="g", role=name.rstrip("12"), gpus=1) for name in ("ps", "worker1", "worker2")]
+
+    def smaller(gpus):
+        told = ask(
+            snapshot_after([a_node("n1", gpus=gpus), a_group("g", 3, roles=roles), *pods]), "podgroup/g"
+        )
+        return [each.summary[:12] for each in told.suggestions if each.summary.startswith("start with")]
+
+    assert (smaller(2), smaller(1)) == (["start with 2"], [])

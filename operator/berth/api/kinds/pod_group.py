@@ -180,6 +180,7 @@ class PodGroupStatus(Status):
         description="Once released by a queue with learnRuntimes, the size that it is learnt under.",
     )
     admitted_at: AwareDatetime | None = Field(default=None, description="When it was last let in to start.")
+    stops_at: AwareDatetime | None = Field(default=None, description="When its queue's maxRuntime stops it.")
     reservation: tuple[ReservedRoom, ...] = Field(
         default=(), description="Room that is held for members that have not arrived yet."
     )

@@ -13,7 +13,6 @@ from berth.placement.model.history import Trigger
 from berth.placement.pending import turns
 from berth.placement.preemption.options import AttemptOptions
 from berth.placement.preemption.outcome import as_reported, named_for
-from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.review import Outcome, Overrun, Review
 from berth.placement.queues.trials import MAKING_ROOM, Fits, MakeRoom
 from berth.placement.rejections import fault
@@ -24,7 +23,6 @@ from berth.placement.reservations.reservations import Reservations
 class ReleaseJobs(Action):
     def __init__(self, core: Context) -> None:
         super().__init__(core)
-        self._feasibility = Feasibility(core.finder, core.changes.findings.never)
         self._retry_at = math.inf
         self._has_reviewed = False
         self._reported: set[str] = set()
@@ -64,7 +62,7 @@ class ReleaseJobs(Action):
         seats_of = queues.placeholders.of
         holding = {key: seats_of(key) for key in queues.placeholders.groups() if key in queues.tickets}
         given = AttemptOptions(now, core.restraints(now))
-        review = Review(core.finder, self._feasibility, core.changes.findings, given)
+        review = Review(core.finder, core.feasibility, core.changes.findings, given)
         try:
             outcome = review.run(queues.lines, map(queues.tickets.__getitem__, holding))
             core.changes.review_due = outcome is not None

@@ -1,7 +1,7 @@
 """Berth's pods that are not bound yet, and how they are assembled into gangs."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
 from berth.placement.devices import claims
@@ -50,6 +50,8 @@ class Assembly:
 class WaitingPods:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
+        # The cause of a queued group's wait, by its key. `Queues` sets it.
+        self.why_queued: Callable[[str], Rejection | None] = lambda key: None
         self.pods: dict[str, Pod] = {}
         self.by_namespace: dict[str, dict[str, Pod]] = {}
         self._by_group: dict[str, dict[str, Pod]] = {}
@@ -128,8 +130,7 @@ class WaitingPods:
                     [],
                 )
             if is_queued(catalog, group):
-                text = f"PodGroup {group.name} waits in JobQueue {group.queue}; its status says why"
-                return Assembly(Rejection(Reason.QUEUED, text, wakes=wakes), pods, [])
+                return Assembly(_in_its_queue(group, self.why_queued(each), wakes), pods, [])
             if (until := progress_of(catalog, each).not_before) and now < until:
                 text = f"PodGroup {group.name} was rolled back, and backs off so that others can run"
                 return Assembly(Rejection(Reason.BACK_OFF, text, wakes=wakes, retry_at=until), pods, [])
@@ -239,3 +240,16 @@ def _incomplete(
                 Reason.GANG, f"{text}, and a member can't start", f"{pod.name}: {why.summary()}", wakes=wakes
             )
     return Rejection(Reason.GANG, f"{text}, and waits for the rest to be created or ungated", wakes=wakes)
+
+
+def _in_its_queue(group: Group, cause: Rejection | None, wakes: frozenset[Hashable]) -> Rejection:
+    """The group's cause under the reason Queued, so that no autoscaler adds nodes for the pod."""
+    lead = f"PodGroup {group.name} waits in JobQueue {group.queue}"
+    if cause is None:
+        return Rejection(Reason.QUEUED, lead, wakes=wakes)
+    if cause.reason is Reason.QUEUED:
+        lead = f"PodGroup {group.name} is queued"
+    text = f"{lead}: {cause.text}" if cause.text else lead
+    return Rejection(
+        Reason.QUEUED, text, cause.detail, cause.causes, cause.nodes, cause.beside_members, cause.note, wakes
+    )

@@ -39,6 +39,8 @@ from berth.placement.reservations.placeholders import Placeholders
 from berth.placement.reservations.reservations import Reservations
 from berth.placement.state.cluster import Cluster
 
+_FOR_WANT_OF_ROOM = (Reason.QUOTA, Reason.UNSCHEDULABLE)
+
 
 class Queues:
     def __init__(self, cluster: Cluster, waiting: WaitingPods, changes: Changes) -> None:
@@ -62,6 +64,7 @@ class Queues:
         # Why a job has no ticket.
         self._refusals: dict[str, Rejection] = {}
         cluster.catalog.observers.append(self._note)
+        waiting.why_queued = self.why
 
     def _note(self, kind: type, key: str) -> None:
         if kind is Queue:
@@ -82,6 +85,9 @@ class Queues:
         cause = self.status.causes.get(key)
         if queue.paused and cause is None:
             return Rejection(Reason.QUEUED, f"JobQueue {queue.name} is paused")
+        if cause and cause.reason in _FOR_WANT_OF_ROOM and self._cluster.ledger(Members).leaving(key):
+            # They still fill its quota and its nodes, so the cause would blame the job on itself.
+            return Rejection(Reason.QUEUED, "the pods of its last run are still terminating")
         return cause or Rejection(Reason.QUEUED, f"it waits its turn in JobQueue {queue.name}")
 
     def update(self, key: str, now: float) -> list[Requeue]:

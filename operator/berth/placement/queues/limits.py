@@ -50,6 +50,12 @@ def is_stopped_at_limit(cluster: Cluster, key: str) -> bool:
     return bool(pods) and all(limit_on(cluster.catalog, pod) for pod in pods)
 
 
+def stop_time(cluster: Cluster, key: str) -> float | None:
+    """None for a run that no limit stops."""
+    limit = limit_of(cluster.catalog, key)
+    return limit.stop_at if limit and is_stopped_at_limit(cluster, key) else None
+
+
 def fate_at_limit(cluster: Cluster, key: str) -> str:
     """In words. Empty for a run that has no limit."""
     if (limit := limit_of(cluster.catalog, key)) is None:

@@ -16,6 +16,7 @@ class QueueStatus:
     def __init__(self, lines: Mapping[str, Line], changes: Changes) -> None:
         self._lines = lines
         self._stale = changes.stale_status
+        self._cause_changed = changes.cause_changed
         self._findings = changes.findings
         self.forecast = Forecast()
         # What single jobs' estimates raised. Whoever reports them empties it.
@@ -26,7 +27,7 @@ class QueueStatus:
     def set_causes(self, causes: Mapping[str, Rejection]) -> None:
         for key in self.causes.keys() - causes.keys():
             del self.causes[key]
-            self._stale.add((Group, key))
+            self._cause_changed(key)
         for key, cause in causes.items():
             self.set_cause(key, cause)
 
@@ -34,7 +35,7 @@ class QueueStatus:
         before = self.causes.get(key)
         if before is not cause and (before is None or before.identity() != cause.identity()):
             self.causes[key] = cause
-            self._stale.add((Group, key))
+            self._cause_changed(key)
 
     def forget(self, key: str) -> None:
         self.causes.pop(key, None)

@@ -35,11 +35,15 @@ def issue_ticket(
     cluster: Cluster, group: Group, waiting: Sequence[Pod], arrival: int, now: float
 ) -> Ticket | Rejection:
     """`waiting` has the group's own pods, which stand for the job where there is none."""
+    refusal = _refusal(cluster, group, group.key.partition("/")[0], now)
+    return refusal or draft_ticket(cluster, group, waiting, arrival)
+
+
+def draft_ticket(cluster: Cluster, group: Group, waiting: Sequence[Pod], arrival: int) -> Ticket | Rejection:
+    """What the gang asks, whether or not it may stand in a line now."""
     catalog, namespace = cluster.catalog, group.key.partition("/")[0]
-    if refusal := _refusal(cluster, group, namespace, now):
-        return refusal
     declared = group.runtime or max(filter(None, map(declared_runtime, waiting)), default=None)
-    if refusal := beyond_limit(catalog.all(Queue)[group.queue], declared):
+    if group.queue and (refusal := beyond_limit(catalog.all(Queue)[group.queue], declared)):
         return refusal
     if group.replica and not waiting:
         return Rejection(Reason.GANG, "it waits for its first pod to be created")

@@ -31,7 +31,7 @@ def levers_for(
     return [
         *scheduler_levers(sources, scheduler_names),
         *controller_levers(case, objects, sources),
-        *queue_levers(case, objects),
+        *queue_levers(case, objects, sources),
         *quota_levers(case, objects, demand),
         *lending_levers(case, objects),
         *tier_levers(case, objects, demand),

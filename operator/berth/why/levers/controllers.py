@@ -12,6 +12,7 @@ from berth.cluster.client import Json
 from berth.cluster.objects import PodSpec
 from berth.cluster.plugins.amounts import total_requests
 from berth.cluster.raw import branch, controller_of, dig, labels_of, name_of, namespace_of
+from berth.placement.model import Pod
 from berth.placement.rejections import Reason
 from berth.whatif.controllers.base import replicas_of
 from berth.why.case import Case
@@ -31,13 +32,13 @@ def controller_blockers(case: Case, sources: Sources) -> Iterator[Blocker]:
         )
         yield Blocker(Stage.GANG, Reason.GANG, text)
     waiting = case.scheduler.waiting.of(case.group_key).values() if _lacks_pods(case) else ()
-    if (
-        case.group
-        and not case.group.announced
-        and any(pod.labels.get("spark-role") == "driver" for pod in waiting)
-    ):
+    if case.group and not case.group.announced and any(map(is_spark_driver, waiting)):
         text = "Spark creates executors only once its driver runs; state their roles[].resources"
         yield Blocker(Stage.GANG, Reason.GANG, text)
+
+
+def is_spark_driver(pod: Pod) -> bool:
+    return pod.labels.get("spark-role") == "driver"
 
 
 def _lacks_pods(case: Case) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import partial
 
 from berth.api import names
@@ -9,7 +10,7 @@ from berth.api.kinds import JOB_QUEUE, POD_GROUP
 from berth.api.quantity import format_duration
 from berth.cluster.client import Json
 from berth.cluster.dialects import keys
-from berth.cluster.raw import branch, dig
+from berth.cluster.raw import branch, dig, labels_of
 from berth.jobs import marks
 from berth.jobs.registry import ADAPTERS
 from berth.placement.gangs.groups import Group
@@ -20,10 +21,13 @@ from berth.placement.reservations.reservations import Reservations
 from berth.whatif.peers import AWAITS_PEERS
 from berth.why.case import Case
 from berth.why.draft import Draft, Lever, switch
+from berth.why.levers.controllers import is_spark_driver
 from berth.why.subject import Objects, foreign_kind
 from berth.why.templates import Sources
 
 _RUNTIME_STEP_MINUTES = 5
+# How alike two names are, of 1, when one is taken for a misspelling of the other.
+_MISSPELT = 0.7
 _DECLARED_MINIMUMS = {keys.ACK_MINIMUM, keys.KOORD_MINIMUM, keys.VOLCANO_MINIMUM}
 
 
@@ -41,7 +45,8 @@ def gang_levers(case: Case, objects: Objects, sources: Sources) -> Iterator[Leve
     stored = objects.get(POD_GROUP.kind, case.namespace, name)
     if group is None or stored is None or group.problem or group.replica:
         return
-    smaller = range(0) if any(map(_has_fixed_size, sources.all)) else range(group.min_member - 1, 0, -1)
+    fixed = any(map(_has_fixed_size, sources.all))
+    smaller = range(0) if fixed else range(group.min_member - 1, _fewest_that_work(case, group) - 1, -1)
     if dig(stored, "metadata", "annotations", names.DECLARED_BY):
         # Berth rewrites this PodGroup from its origin, so that is what must change.
         yield Lever(
@@ -76,6 +81,12 @@ def gang_levers(case: Case, objects: Objects, sources: Sources) -> Iterator[Leve
     if job and workload and workload.awaits:
         words = f"start it without waiting for other jobs: remove the annotation {names.AFTER}"
         yield switch("after", words, partial(_stop_waiting, job))
+
+
+def _fewest_that_work(case: Case, group: Group) -> int:
+    """One pod of each role. A Spark driver needs an executor, whether or not its PodGroup has roles."""
+    has_driver = any(map(is_spark_driver, case.scheduler.waiting.of(group.key).values()))
+    return max(sum(map(bool, group.roles.values())), 2 if has_driver else 1)
 
 
 def _has_fixed_size(source: Json) -> bool:
@@ -160,14 +171,37 @@ def _resume(job: Json, draft: Draft) -> None:
         branch(draft.of(job), *adapter.switch)["suspend"] = False
 
 
-def queue_levers(case: Case, objects: Objects) -> Iterator[Lever]:
+def _for_a_missing_queue(case: Case, name: str, objects: Objects, sources: Sources) -> Lever:
+    queues = case.scheduler.cluster.catalog.all(Queue).values()
+    usable = [each.name for each in queues if not each.namespaces or case.namespace in each.namespaces]
+    for near in get_close_matches(name, usable, n=1, cutoff=_MISSPELT):
+        group = objects.get(POD_GROUP.kind, case.namespace, case.group_key.partition("/")[2])
+        words = f"use JobQueue {near} instead of {name}, which doesn't exist"
+        return switch("queue", words, partial(_change_queue, group, sources, near))
+    manifest = _new(JOB_QUEUE.kind, {"name": name}, {})
+    return switch("queue", f"create JobQueue {name}", lambda draft: draft.create(manifest))
+
+
+def _change_queue(group: Json | None, sources: Sources, name: str, draft: Draft) -> None:
+    def relabel(template: Json) -> None:
+        template["metadata"]["labels"][names.QUEUE] = name
+
+    if labelled := [each for each in sources.all if names.QUEUE in labels_of(each)]:
+        for each in labelled:
+            relabel(draft.of(each))
+    elif group and not dig(group, "metadata", "annotations", names.DECLARED_BY):
+        draft.of(group)["spec"]["queue"] = name
+    else:
+        sources.edit(draft, lambda each: relabel(each) if names.QUEUE in labels_of(each) else None)
+
+
+def queue_levers(case: Case, objects: Objects, sources: Sources) -> Iterator[Lever]:
     if not case.queued or case.group is None:
         return
     name = case.group.queue
     queue, stored = case.scheduler.cluster.catalog.get(Queue, name), objects.get(JOB_QUEUE.kind, "", name)
     if queue is None or stored is None:
-        manifest = _new(JOB_QUEUE.kind, {"name": name}, {})
-        yield switch("queue", f"create JobQueue {name}", lambda draft: draft.create(manifest))
+        yield _for_a_missing_queue(case, name, objects, sources)
         return
 
     def put(field: str, draft: Draft, value: object) -> None:
