@@ -31,6 +31,7 @@ def test_it_hands_back_what_berth_holds_and_nothing_else(kube):
         a_pod("share", gpu_memory="1Gi"),
         a_queued_job("waiting", "paused"),
         a_queued_job("annotated", "paused", annotations={names.HOLD: "true"}),
+        a_queued_job("blank", "paused", annotations={names.HOLD: ""}),
         a_queued_job("stopped", "open"),
         a_queued_job("later", "open", annotations={names.AFTER: "waiting"}),
     )
@@ -40,7 +41,7 @@ def test_it_hands_back_what_berth_holds_and_nothing_else(kube):
     kube.wait_bound("share")
     kube.wait(lambda: "stopped" not in suspended(kube), "the job to be released")
     kube.patch("Job", "stopped", {"spec": {"suspend": True}})
-    held = {"annotated", "stopped", "later", "foreign"}
+    held = {"annotated", "blank", "stopped", "later", "foreign"}
     changes = [
         f"Job {kube.namespace}/waiting: resume",
         "Node managed: remove capacity",

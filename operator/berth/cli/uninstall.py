@@ -147,7 +147,7 @@ def _is_stopped(adapter: Adapter, job: Json) -> bool:
 
 
 def _is_on_hold(job: Json) -> bool:
-    return marks.is_released(job) or (marks.annotation(job, names.HOLD) or "false").lower() != "false"
+    return marks.is_released(job) or marks.has_hold(dig(job, "metadata", "annotations", default={}))
 
 
 def _resumed(adapter: Adapter, job: Json) -> Json | None:
