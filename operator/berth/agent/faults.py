@@ -14,8 +14,9 @@ from msgspec import Struct, structs
 from berth.agent.publisher import OwnNode, read_node
 from berth.agent.state_files import write_whole
 from berth.api import names
-from berth.api.disabled_gpus import LISTED, disabled_cards, entries
+from berth.api.disabled_gpus import LISTED, disabled_cards
 from berth.api.inventory import Card
+from berth.api.text import comma_separated
 from berth.cluster.client import Api, suppress_status
 
 log = logging.getLogger(__name__)
@@ -99,4 +100,4 @@ def _annotation(node: OwnNode) -> str:
 
 def _lists(node: OwnNode, uuid: str) -> bool:
     """By UUID alone, since an index may name another card after a reboot."""
-    return uuid.lower() in entries(_annotation(node).lower())
+    return uuid.lower() in comma_separated(_annotation(node).lower())

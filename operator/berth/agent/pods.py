@@ -12,6 +12,7 @@ from berth.agent.kubelet import Listing
 from berth.agent.mps import SHARED_MEMORY
 from berth.api import names
 from berth.cluster.client import Api, suppress_status
+from berth.cluster.conditions import pod_path
 from berth.cluster.gpu_requests import amount_of
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
@@ -93,7 +94,7 @@ class LocalPods:
 
     async def with_own_shared_memory(self, pod: Pod) -> set[str]:
         """The containers that have asked for a /dev/shm of their own, or the host's."""
-        spec = (await self._api.get(f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"))["spec"]
+        spec = (await self._api.get(pod_path(pod)))["spec"]
         return {
             container["name"]
             for container in (*spec.get("initContainers", ()), *spec["containers"])

@@ -4,13 +4,10 @@ from collections.abc import Sequence
 
 from berth.api import names
 from berth.api.inventory import Card
+from berth.api.text import comma_separated
 
 # The fault of a card that has no other.
 LISTED = f"it is listed in {names.DISABLED_GPUS}"
-
-
-def entries(text: str) -> list[str]:
-    return [entry for part in text.split(",") if (entry := part.strip())]
 
 
 def names_card(entry: str, card: Card) -> bool:
@@ -19,7 +16,9 @@ def names_card(entry: str, card: Card) -> bool:
 
 def disabled_cards(text: str, cards: Sequence[Card]) -> frozenset[str]:
     """Their UUIDs."""
-    return frozenset(card.uuid for entry in entries(text) for card in cards if names_card(entry, card))
+    return frozenset(
+        card.uuid for entry in comma_separated(text) for card in cards if names_card(entry, card)
+    )
 
 
 def unmatched(listed: Sequence[str], cards: Sequence[Card]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Text for users: made safe to show, counted, or cut short."""
+"""Text for and from users: made safe to show, counted, cut short, or split."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -26,6 +26,15 @@ def hours_and_minutes(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def comma_separated(text: str) -> list[str]:
+    """Without the spaces around entries, and without empty ones."""
+    return [entry for part in text.split(",") if (entry := part.strip())]
 
 
 def some(items: Sequence[str], listed: int = LISTED) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from berth.api.text import counted, some, span
 from berth.cli.options import Context, Format, Kubeconfig, Output
-from berth.cli.printing import print_json, say, table, warn
+from berth.cli.printing import note, print_json, say, table
 from berth.cli.subjects import OwnNamespace, duration_in, run_on
 from berth.cluster.client import Api, Target, run_with_api
 from berth.reports.jobs import Job, describe, gather_workloads
@@ -29,7 +29,7 @@ def jobs(
     target, recent = Target(kubeconfig, context), duration_in("--since", since)
 
     async def gather(api: Api) -> list[Workload]:
-        return await gather_workloads(api, namespace or api.default_namespace, lambda n: warn(f"berth: {n}"))
+        return await gather_workloads(api, namespace or api.default_namespace, note)
 
     workloads = [run_on(target, words, namespace, read_workload)] if words else run_with_api(target, gather)
     now = time.time()

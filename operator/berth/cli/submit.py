@@ -14,7 +14,7 @@ from berth.api import names
 from berth.api.inventory import MAX_CARDS
 from berth.api.kinds import JOB_QUEUE
 from berth.cli.options import Context, Kubeconfig
-from berth.cli.printing import warn
+from berth.cli.printing import note, warn
 from berth.cli.submission import Framework, Submission, manifests
 from berth.cli.submit_checks import (
     MOST_PODS,
@@ -258,4 +258,4 @@ async def _is_missing(api: Api, path: str) -> bool:
 
 
 def _warn(text: str) -> None:
-    warn(f"berth: warning: {text}")
+    note(f"warning: {text}")

@@ -6,6 +6,7 @@ from berth.api import names
 from berth.api.gpu_models import ANYWHERE, BARRED
 from berth.api.inventory import MAX_CARDS
 from berth.api.quantity import MAX_AMOUNT, MIB, parse_amount
+from berth.api.text import comma_separated
 from berth.cluster.dialects.values import one_of
 from berth.cluster.objects import Container, PodSpec
 from berth.cluster.requests import asked, containers_of
@@ -93,7 +94,7 @@ def allowed_models(annotations: Mapping[str, str]) -> tuple[str, ...]:
     text = annotations.get(names.GPU_MODELS)
     if text is None:
         return ()
-    models = tuple(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+    models = tuple(dict.fromkeys(comma_separated(text)))
     malformed = any(
         not each.removeprefix(BARRED).removeprefix(ANYWHERE) or BARRED in each[1:] for each in models
     )

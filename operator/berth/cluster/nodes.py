@@ -10,6 +10,7 @@ from berth.api.gpu_models import MODEL_LABELS, card_and_profile, instance_name, 
 from berth.api.inventory import Inventory, parse_inventory
 from berth.api.maintenance import read_window
 from berth.api.quantity import parse_amount
+from berth.api.text import comma_separated
 from berth.cluster.gpu_requests import gpu_policy
 from berth.cluster.objects import NodeObject, seconds
 from berth.errors import InvalidField
@@ -53,7 +54,7 @@ def read_node(raw: NodeObject) -> Node:
         node,
         allocatable=allocatable | _devices(node, allocatable, silent=silent),
         not_serving=_UNREGISTERED if silent else "",
-        disabled=tuple(disabled_gpus.entries(disabled)),
+        disabled=tuple(comma_separated(disabled)),
         vacate_since=seconds(annotations.get(names.VACATE)),
         labels=labels,
         taints=raw.spec.taints,

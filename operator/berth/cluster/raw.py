@@ -66,6 +66,18 @@ def is_true(body: Json, condition: str) -> bool:
     return condition_of(body, condition).get("status") == "True"
 
 
+def daemon_node(pod: Json) -> str:
+    """Until it is bound, a DaemonSet's pod names its node only in its affinity."""
+    required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+    fields = (
+        each
+        for term in dig(required, "nodeSelectorTerms", default=())
+        for each in term.get("matchFields", ())
+    )
+    named = (name for each in fields for name in each.get("values", ()))
+    return str(dig(pod, "spec", "nodeName") or next(named, ""))
+
+
 def has_ended(pod: Json) -> bool:
     return dig(pod, "status", "phase") in ("Succeeded", "Failed")
 

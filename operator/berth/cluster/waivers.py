@@ -21,7 +21,7 @@ from berth.cluster.agent_signs import REFUSALS
 from berth.cluster.client import Api, ApiError, Unreachable
 from berth.cluster.conditions import pod_path
 from berth.cluster.objects import PodObject
-from berth.cluster.outbox import Outbox, Write, retry_delay
+from berth.cluster.outbox import Outbox, Write, never_busy, retry_delay
 from berth.cluster.pods import read_pod
 from berth.cluster.raw import ApiKind, Json, controller_of, dig, has_ended, is_leaving, uid_of
 from berth.placement.model import Phase, Pod
@@ -72,9 +72,7 @@ class Waivers:
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(_IN_FLIGHT)
         # These writes race the Job controller, so they give way to no bind.
-        at_once = asyncio.Event()
-        at_once.set()
-        self.outbox = Outbox(at_once, workers=_IN_FLIGHT)
+        self.outbox = Outbox(never_busy(), workers=_IN_FLIGHT)
 
     def see(self, uid: str, raw: PodObject | None) -> None:
         """One of Berth's pods is new or changed, or some pod is gone."""
@@ -215,13 +213,8 @@ class Waivers:
         await self._api.patch(path, {"metadata": {"uid": uid, "ownerReferences": None}})
 
     async def _read(self, uid: str, path: str) -> Json | None:
-        try:
-            raw = await self._api.get(path)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
-        return raw if uid_of(raw) == uid else None
+        raw = await self._api.find(path)
+        return raw if raw and uid_of(raw) == uid else None
 
     async def _write(self, path: str, raw: Json, mark: str | None) -> None:
         others = [each for each in raw["metadata"].get("finalizers", ()) if each != FINALIZER]

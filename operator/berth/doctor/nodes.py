@@ -10,7 +10,7 @@ from berth.api import disabled_gpus, names
 from berth.cluster import dra_access
 from berth.cluster.dra import DraObject
 from berth.cluster.objects import seconds
-from berth.cluster.raw import UNFINISHED, Json, dig, is_true, key_in, labels_of, name_of
+from berth.cluster.raw import UNFINISHED, Json, daemon_node, dig, is_true, key_in, labels_of, name_of
 from berth.cluster.sources import DRA_SOURCES
 from berth.doctor.findings import (
     NO_AGENT,
@@ -61,7 +61,7 @@ async def runtime(survey: Survey) -> Findings:
         yield finding
     # An agent says it once, so those from before its pod are stale.
     started = {
-        _node_of(pod): seconds(pod["metadata"]["creationTimestamp"]) for pod in await survey.pods(AGENT)
+        daemon_node(pod): seconds(pod["metadata"]["creationTimestamp"]) for pod in await survey.pods(AGENT)
     }
     doubts = defaultdict(list)
     for event in await survey.listed(
@@ -126,7 +126,7 @@ async def agents(survey: Survey) -> Findings:
         yield NO_AGENT if await survey.deployment() else NOT_INSTALLED
         return
     opted_in = await survey.opted_in()
-    pods = {_node_of(pod): pod for pod in await survey.pods(AGENT)}
+    pods = {daemon_node(pod): pod for pod in await survey.pods(AGENT)}
     refusal = await survey.refusal_of_pods("DaemonSet", AGENT) if opted_in.keys() - pods.keys() else ""
     label, found = (await survey.setup()).agent.opt_in_label, {}
     for node in await survey.nodes():
@@ -168,14 +168,6 @@ def _agent_fault(raw: Json, pod: Json | None, kubectl: str, refusal: str) -> Fin
     if any(card.healthy and not card.mig for card in node.cards) and offered.get(names.GPU, "0") == "0":
         return failed("CardsNotRegistered", f"the kubelet has no {names.GPU} from the agent", log)
     return None
-
-
-def _node_of(pod: Json) -> str:
-    """Until it is bound, a DaemonSet's pod names its node only in its affinity."""
-    required = dig(pod, "spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
-    terms = dig(required, "nodeSelectorTerms", default=())
-    named = (field["values"][0] for term in terms for field in term.get("matchFields", ()))
-    return str(pod["spec"].get("nodeName") or next(named, ""))
 
 
 async def cards(survey: Survey) -> Findings:

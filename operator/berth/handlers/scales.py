@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from berth.cluster.installed import Follower
-from berth.cluster.raw import Json
+from berth.cluster.raw import Json, uid_of
 from berth.cluster.scales import KINDS, read_scale
 from berth.handlers.wiring import Wiring
 from berth.placement.rules.replicas import Scale
@@ -19,8 +19,5 @@ def set_scale(scheduler: Scheduler, uid: str, raw: Json | None) -> None:
 
 def follow_scales(wiring: Wiring) -> list[Coroutine[Any, Any, NoReturn]]:
     apply, use = partial(set_scale, wiring.scheduler), "spread with its full size in mind"
-    followers = (
-        Follower(kind, wiring.loading, lambda raw: raw["metadata"]["uid"], apply, use=use, prefix="scales")
-        for kind in KINDS
-    )
+    followers = (Follower(kind, wiring.loading, uid_of, apply, use=use, prefix="scales") for kind in KINDS)
     return [each.run(wiring.api) for each in followers]

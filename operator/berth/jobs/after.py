@@ -5,6 +5,7 @@ from typing import Final
 
 from berth.api import names
 from berth.api.kinds.fields import DNS_NAME
+from berth.api.text import comma_separated
 from berth.cluster.raw import Json
 from berth.errors import InvalidField, annotation_field
 from berth.jobs.marks import annotation
@@ -27,7 +28,7 @@ def dependencies_of(kind: str, job: Json) -> tuple[str, ...]:
 
 def parse_after(text: str, itself: str, field: str) -> tuple[str, ...]:
     """Each as Kind/name. A bare name is that of a Job."""
-    parts = [part.strip() for part in text.split(",") if part.strip()]
+    parts = comma_separated(text)
     if len(parts) > MOST_DEPENDENCIES:
         raise InvalidField(field, f"must name at most {MOST_DEPENDENCIES} jobs (got {len(parts)})")
     found = tuple(dict.fromkeys(_job_in(part, field) for part in parts))

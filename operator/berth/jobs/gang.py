@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from berth.api import names
 from berth.api.kinds import PodGroupSpec, parse_spec
+from berth.api.text import comma_separated
 from berth.cluster.raw import Json, dig
 from berth.errors import InvalidField, MetadataKey, annotation_field
 from berth.jobs.base import Stage, Terms
@@ -71,8 +72,8 @@ def group_spec(job: Json, stages: Sequence[Stage], terms: Terms, minimum: Minimu
         onMemberLoss=annotation(job, names.ON_MEMBER_LOSS).strip() or None,
         sameGPUModel=_flag(job, names.SAME_GPU_MODEL),
         topology={
-            "required": _listed(annotation(job, names.TOPOLOGY_REQUIRED)),
-            "preferred": _listed(annotation(job, names.TOPOLOGY_PREFERRED)),
+            "required": comma_separated(annotation(job, names.TOPOLOGY_REQUIRED)),
+            "preferred": comma_separated(annotation(job, names.TOPOLOGY_PREFERRED)),
         },
     )
 
@@ -115,10 +116,6 @@ def _flag(job: Json, name: str) -> bool | None:
     if text.lower() not in ("", "true", "false"):
         raise InvalidField(annotation_field(name), f"must be true or false (got {text[:40]!r})")
     return text.lower() == "true" if text else None
-
-
-def _listed(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def _parsed(job: Json, **spec: object) -> PodGroupSpec:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import msgspec
 
 from berth.api import names
-from berth.api.disabled_gpus import entries, names_card
+from berth.api.disabled_gpus import names_card
+from berth.api.text import comma_separated
 from berth.cluster.fields import MIRROR
 from berth.cluster.objects import PodObject, seconds
 from berth.cluster.pods import read_pod
@@ -120,7 +121,7 @@ class World:
         if not any(names_card(card, each) for each in cards):
             raise BerthError(f"node {name} has no card with the UUID or index {card!r:.60}")
         listed = node["metadata"].get("annotations", {}).get(names.DISABLED_GPUS, "")
-        self.store.put(annotated(node, {names.DISABLED_GPUS: ",".join([*entries(listed), card])}))
+        self.store.put(annotated(node, {names.DISABLED_GPUS: ",".join([*comma_separated(listed), card])}))
 
     def undrained(self) -> Iterator[Json]:
         for node in self._draining:

@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from berth.api.kinds.inquiry import InquirySpec
+from berth.api.text import sentence
 from berth.cluster.client import Api
 from berth.cluster.inquiries import Unanswered, ask
 from berth.why.report import Explanation
@@ -16,5 +17,5 @@ async def ask_why(api: Api, subject: Subject) -> Explanation:
     except ValidationError:
         raise Unanswered(f"{subject.name!r:.60} is not the name of an object") from None
     answer = await ask(api, subject.namespace, spec, Explanation)
-    answer.report.notes += [f"{each[0].upper()}{each[1:]}." for each in answer.caveats]
+    answer.report.notes += map(sentence, answer.caveats)
     return answer.report

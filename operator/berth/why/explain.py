@@ -6,7 +6,7 @@ from itertools import chain
 
 import msgspec
 
-from berth.api.text import LISTED, counted, some
+from berth.api.text import LISTED, counted, sentence, some
 from berth.cluster.client import Json
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
@@ -71,7 +71,7 @@ def explain(
     told.holdings = [holding_in(cluster, pod, world.now, evicts=world.settings.evict) for pod in placed]
     told.notes += faults.under_pods(cluster, placed)
     fates = (fate_at_limit(cluster, key) for key in dict.fromkeys(pod.group for pod in placed))
-    told.notes += [f"{fate[0].upper()}{fate[1:]}." for fate in fates if fate][:LISTED]
+    told.notes += [sentence(fate) for fate in fates if fate][:LISTED]
     told.notes += idleness.of_pods(world.scheduler, placed, world.now)
     world.settle()
     told.notes += faults.in_windows(world.scheduler, placed, world.now)
@@ -161,7 +161,7 @@ class _Inquiry:
         told.moves, held_back = moves_for(case)
         told.notes += filter(None, [held_back])
         if case.verdict and (note := case.verdict.note):
-            told.notes.append(f"{note[0].upper()}{note[1:]}.")
+            told.notes.append(sentence(note))
         if not stages.isdisjoint((Stage.NODES, Stage.QUOTA)) and (text := in_the_guarantee_s_way(case)):
             told.notes.append(text)
         if not stages.isdisjoint((Stage.NODES, Stage.QUOTA)):

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from berth.api import names
 from berth.api.maintenance import Window
-from berth.api.text import LISTED
+from berth.api.text import LISTED, sentence
 from berth.cluster.raw import Json, dig, name_of, uid_of
 from berth.placement.devices.faults import faulty_cards, out_of_service
 from berth.placement.model import Node, Pod
@@ -61,7 +61,7 @@ def in_its_way(scheduler: Scheduler, pod: Pod, nodes: Iterable[Node]) -> list[st
     nodes = (node for node in nodes if suitable[scheduler.cluster.nodes.states[node.name].row])
     nodes = (node for node in nodes if pod.shape.gpus or node.dra_cards)
     faults = (out_of_service(card, node.name) for node in nodes for card in node.faulty_cards)
-    return _few(f"{each[0].upper()}{each[1:]}." for each in faults)
+    return _few(sentence(each) for each in faults)
 
 
 def _few(notes: Iterator[str]) -> list[str]:

@@ -11,7 +11,7 @@ from berth.api.kinds import ELASTIC_QUOTA, POD_GROUP, RESOURCE_POLICY, PodGroupS
 from berth.cluster.client import Api, ApiError, Json
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
-from berth.cluster.raw import condition_of, dig, labels_of, namespace_of
+from berth.cluster.raw import condition_of, dig, is_true, labels_of, namespace_of
 from berth.cluster.records import read_record
 from berth.errors import BerthError, InvalidField
 from berth.handlers.policies import read_policy
@@ -144,7 +144,7 @@ def published_blockers(objects: Objects, waiting: Sequence[Json], groups: Sequen
 
 def _needs_room_together(group: Json) -> bool:
     spec = read_record(POD_GROUP, group).spec
-    whole = condition_of(group, "Scheduled").get("status") == "True"
+    whole = is_true(group, "Scheduled")
     return bool(spec and not whole and (spec.min_member > 1 or spec.start_with or spec.topology.required))
 
 

@@ -6,6 +6,7 @@ import msgspec
 
 from berth.api import names
 from berth.api.gpu_models import anywhere
+from berth.api.text import comma_separated
 from berth.cluster.dialects import keys
 from berth.cluster.dialects.values import Unsupported, one_of
 from berth.cluster.objects import Metadata, Part
@@ -94,7 +95,7 @@ def _models(annotations: Mapping[str, str]) -> str:
         if len(text) > 500 or any(each in text for each in "|;[]\"'*!"):
             cause = f"must list models with commas between, such as A100,V100 (got {text!r:.40})"
             raise InvalidField(annotation_field(key), cause)
-        parts = [each.strip() for each in text.split(",") if each.strip()]
+        parts = comma_separated(text)
         if any(each.lower() == "tesla" for each in parts):
             cause = "Berth drops Tesla from a model's name; list the models, such as T4,V100"
             raise Unsupported(annotation_field(key), cause)

@@ -5,7 +5,7 @@ import numpy as np
 
 from berth.cluster.objects import PodObject, PodSpec
 from berth.cluster.pods import read_pod
-from berth.cluster.raw import Json, dig, has_ended, is_leaving
+from berth.cluster.raw import Json, daemon_node, dig, has_ended, is_leaving
 from berth.placement.model import Node
 from berth.placement.model.constraints import LabelSelector, Toleration
 from berth.placement.rules.node_affinity import nodes_with, selected_nodes
@@ -13,7 +13,7 @@ from berth.placement.state.node_table import NodeTable
 from berth.whatif import kinds
 from berth.whatif.controllers.base import Parts, is_outdated, revision_labels, scaled
 from berth.whatif.controllers.deployments import REPLACED
-from berth.whatif.pods import is_ready, node_of
+from berth.whatif.pods import is_ready
 from berth.whatif.store import Ref, edited
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -34,7 +34,7 @@ def follow_daemon_set(parts: Parts, workload: Json) -> None:
     )
     spec = msgspec.convert(template["spec"], PodSpec)
     nodes = _selected(parts.operator.scheduler.cluster.nodes, spec)
-    pods = {_target(pod): pod for pod in parts.store.owned(workload, kinds.POD) if not has_ended(pod)}
+    pods = {daemon_node(pod): pod for pod in parts.store.owned(workload, kinds.POD) if not has_ended(pod)}
     for name, pod in pods.items():
         if name not in nodes:
             parts.pods.stop(pod, "as its DaemonSet no longer selects the node")
@@ -73,14 +73,6 @@ def _selected(nodes: NodeTable, spec: PodSpec) -> dict[str, Node]:
 def _tolerates(tolerations: tuple[Toleration, ...], node: Node) -> bool:
     blocking = (taint for taint in node.taints if taint.effect != "PreferNoSchedule")
     return all(any(each.tolerates(taint) for each in tolerations) for taint in blocking)
-
-
-def _target(pod: Json) -> str:
-    terms = dig(pod, "spec", "affinity", "nodeAffinity", _REQUIRED, "nodeSelectorTerms", default=())
-    named = (
-        name for term in terms for each in term.get("matchFields", ()) for name in each.get("values", ())
-    )
-    return node_of(pod) or next(named, "")
 
 
 def _create(parts: Parts, workload: Json, template: Json, node: str) -> bool:
