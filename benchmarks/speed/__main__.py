@@ -4,12 +4,12 @@ python -m benchmarks.speed [PART]... [--runs N] [--scale X]
 """
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from benchmarks.report import exit_with, show
+from benchmarks.report import Figure, exit_with, show
 from benchmarks.speed import backlog, claims, core, footprint, latency, throughput
 
-PARTS = {
+PARTS: dict[str, tuple[str, Callable[[int, float], Iterator[Figure]]]] = {
     "throughput": ("1,000 nodes and 5,000 waiting pods", throughput.measure),
     "constraints": ("The same, with more to decide", throughput.measure_others),
     "claims": ("200 nodes of 8 GPUs, and 1,600 pods with a ResourceClaim each", claims.measure),

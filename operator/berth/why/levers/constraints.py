@@ -32,8 +32,8 @@ _AFFINITIES = {
     "podAffinity": "pod affinity",
     "podAntiAffinity": "pod anti-affinity",
 }
-# These say that a node is failing, going or the control plane's. No workload should be told to ignore them.
 _SIDES = ("labels", "annotations")
+# These say that a node is failing, going or the control plane's. No workload should be told to ignore them.
 _NOT_FOR_WORKLOADS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
