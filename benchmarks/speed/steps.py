@@ -115,6 +115,7 @@ def whole_life(size: int, *, gang: bool, queued: bool, burst: int = _BURST) -> R
     run = Run(size, burst)
     running = run.start(run.submit("job", size, size if gang else 1, queued=queued), size)
     run.tell(running, phase=Phase.SUCCEEDED)
+    run.scheduler.set_object(Workload, "default/job", None)
     run.delete(running)
     return run
 

@@ -1,6 +1,6 @@
 """The parts of the core, as the intake and the actions share them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from msgspec import structs
@@ -18,6 +18,7 @@ from berth.placement.model import Pod
 from berth.placement.model.timers import Timers
 from berth.placement.moves.under_way import Moves
 from berth.placement.pending import turns
+from berth.placement.pending.assumed import Assumed
 from berth.placement.pending.backlog import Backlog
 from berth.placement.pending.pods import WaitingPods
 from berth.placement.pending.waits import Waits
@@ -59,9 +60,10 @@ class Context:
         self.rollouts = Rollouts()
         self.evictions = Evictions(cluster)
         self.moves = Moves(cluster, self.changes)
-        self.clocks = GangClocks(cluster, self.is_bound)
+        self.binding = Assumed()
+        self.clocks = GangClocks(cluster, self.is_bound, self.binding.by_group)
         # Pods that are being bound, as last seen unbound.
-        self.assumed: dict[str, Pod] = {}
+        self.assumed: Mapping[str, Pod] = self.binding.pods
         # Those of them whose bind is kept back, each with its gang's serial number and since when.
         self.unsent: dict[str, tuple[int, float]] = {}
         # Pods that came with a nomination, from before a restart.
@@ -112,7 +114,8 @@ class Context:
 
     def unbind(self, uid: str) -> None:
         """The pod gives up the seat that it was about to be bound to, and waits again."""
-        pod = self.assumed.pop(uid)
+        pod = self.assumed[uid]
+        self.binding.pop(uid)
         self.unsent.pop(uid, None)
         self.vacate(uid)
         self.waiting.add(pod)

@@ -171,7 +171,7 @@ class Scheduler:
         if pod.node:
             self._set_bound(pod)
         elif uid in self.assumed:
-            self.assumed[uid] = pod
+            self._core.binding.set(pod)
         else:
             before = self.waiting.pods.get(uid)
             self.waiting.add(pod)
@@ -269,6 +269,6 @@ class Scheduler:
     def _stop_waiting(self, uid: str) -> None:
         self._changes.pods_changed(self.waiting.remove(uid))
         self.waiting.forget_refusals(uid)
-        self.assumed.pop(uid, None)
+        self._core.binding.pop(uid)
         self._core.unsent.pop(uid, None)
         self._core.waits.forget(uid)

@@ -60,22 +60,25 @@ class Allocate(Action):
         if not unit.is_group:
             pod = core.waiting.pods[unit.key]
             if pod.group and not at_minimum(core.cluster, pod.group):
+                core.waiting.census(pod.group).without_turn[pod.uid] = pod
                 core.changes.groups_changed([pod.group])
                 return None
             return core.waiting.alone(pod, now)
         if not at_minimum(core.cluster, unit.key):
-            return core.waiting.together(unit.key, now)
+            return core.waiting.in_its_turn(unit.key, now, core.waits.rejections.get(unit.key))
         core.waits.forget(unit.key)
-        for pod in core.waiting.of(unit.key).values():
+        without_turn = core.waiting.census(unit.key).without_turn
+        for pod in without_turn.values():
             if pod.uid not in core.backlog:
                 core.backlog.add(turns.lone_unit(pod, core.catalog.get(Group, unit.key)))
+        without_turn.clear()
         return None
 
     def _take_turn(self, unit: Unit, assembly: Assembly, now: float) -> Sequence[Decision]:
         core, placed = self.core, self.core.cluster.pods
         members = (*assembly.pods, *(pod for pod, _ in assembly.unable))
         held = {pod.uid: placed[pod.uid] for pod in members if pod.uid in placed}
-        had = self._room_of(unit, held)
+        had = self._room_of(unit, held) if isinstance(assembly.outcome, Gang) else []
         for uid in held:
             core.cluster.drop(uid)
         if isinstance(gang := assembly.outcome, Rejection):
@@ -225,7 +228,7 @@ class Allocate(Action):
         core.hold(structs.replace(pod, started=now) for pod in seated if pod.stand_in)
         seated = [pod for pod in seated if not pod.stand_in]
         for pod in seated:
-            core.assumed[pod.uid] = core.waiting.pods[pod.uid]
+            core.binding.set(core.waiting.pods[pod.uid])
             core.waiting.remove(pod.uid)
             core.backlog.discard(pod.uid)
         core.changes.pods_changed(*seated)

@@ -27,6 +27,8 @@ from berth.placement.model.history import Event, Happening, Trigger
 from berth.placement.model.workloads import Workload
 from berth.placement.pending import turns
 from berth.placement.rejections import fault
+from berth.placement.state.node_state import NodeState
+from berth.placement.state.node_table import NodeTable
 
 # How long the pods of a job or PodGroup that has gone are expected to follow it.
 _ORPHAN_SECONDS = 60.0
@@ -73,7 +75,8 @@ class Settle(Action):
         if group and workload and workload.pod_sets and not workload.outcome:
             progress = progress_of(catalog, key)
             running = progress.admitted_at is not None or bool(members and not group.queue)
-            begun = {pod.role for pod in (*members.values(), *waiting.values())} if running else ()
+            roles = (*core.cluster.ledger(Members).has_role(key), *core.waiting.census(key).roles)
+            begun = set(roles) if running else ()
             # A suspension deletes them, so a job that waits needs them all again.
             stay = {each.pod.role for each in workload.pod_sets if each.failures_stay and running}
             done = core.finished.existing(key, failures_of=stay)
@@ -128,14 +131,19 @@ class Settle(Action):
     def _note_faulty_members(self, key: str) -> None:
         """Nothing of it is remembered, so a restart of the operator changes nothing."""
         core, progress = self.core, progress_of(self.core.catalog, key)
-        group, members = core.catalog.get(Group, key), core.cluster.ledger(Members).of(key).values()
+        group, members = core.catalog.get(Group, key), core.cluster.ledger(Members).of(key)
         if not (group and group.restart_all and progress.started_at) or progress.restarting:
+            return
+        nodes = core.cluster.nodes
+        faulty = nodes.derived(_faulty_nodes, lambda: _faulty_nodes(nodes))
+        at_risk = [pod for state in faulty for uid, pod in state.pods.items() if uid in members]
+        if not at_risk:
             return
         if group.job:
             runs_again = core.catalog.get(Needed, key) and not is_queued(core.catalog, group)
         else:
-            runs_again = all(pod.owner for pod in members)
-        if runs_again and self._note_faulty_card(key, members):
+            runs_again = all(pod.owner for pod in members.values())
+        if runs_again and self._note_faulty_card(key, at_risk):
             core.broken.setdefault(key, [])
 
     def _note_faulty_card(self, key: str, pods: Iterable[Pod]) -> bool:
@@ -162,10 +170,10 @@ class Settle(Action):
         core.changes.group_settled(key, has_spare_members=spare)
         if group is None or members.of(key):
             core.evictions.progress_before.pop(key, None)
-        if waiting := core.waiting.of(key):
+        if core.waiting.of(key):
             started = bool(members.of(key)) or progress_of(core.catalog, key).admitted_at is not None
             started |= core.catalog.get(Siblings, key) is not None
-            core.backlog.add(turns.group_unit(key, list(waiting.values()), started=started))
+            core.backlog.add(turns.group_unit(key, core.waiting.census(key), started=started))
         else:
             core.waits.forget(key)
         return decisions
@@ -176,3 +184,9 @@ class Settle(Action):
         self.core.revisits.set(key, why.retry_at)
         core.queues.set_aside(key, why)
         return [Fault(error), *core.waits.set_aside(key, core.waiting.of(key).values(), why)]
+
+
+def _faulty_nodes(nodes: NodeTable) -> list[NodeState]:
+    rows = nodes.rows()
+    faulty = nodes.category("faulty", lambda node: bool(node.faulty_cards))
+    return [nodes.at(row) for row in rows[faulty.where(bool, rows)]]

@@ -61,7 +61,9 @@ def places(group: str, roles: Mapping[str, int]) -> Counter[Place]:
 def place_for(pod: Pod, needs: Counter[Place]) -> Place | None:
     """The need that this pod would meet, if any."""
     group = pod.group
-    return next((place for place in ((group, pod.role), (group, ANY_ROLE)) if needs[place] > 0), None)
+    if needs.get(place := (group, pod.role), 0) > 0 or needs.get(place := (group, ANY_ROLE), 0) > 0:
+        return place
+    return None
 
 
 def fill(needs: Counter[Place], pods: Iterable[Pod]) -> tuple[list[Pod], Counter[Place]]:
@@ -73,3 +75,13 @@ def fill(needs: Counter[Place], pods: Iterable[Pod]) -> tuple[list[Pod], Counter
             left[place] -= 1
             chosen.append(pod)
     return chosen, +left
+
+
+def unmet(needs: Counter[Place], group: str, roles: Mapping[str, int]) -> Counter[Place]:
+    """As the needs that `fill` leaves, for so many of the group's pods of each role."""
+    left = needs.copy()
+    for role, count in roles.items():
+        own = min(count, left[group, role])
+        left[group, role] -= own
+        left[group, ANY_ROLE] -= min(count - own, left[group, ANY_ROLE])
+    return +left

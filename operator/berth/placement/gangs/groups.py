@@ -1,12 +1,13 @@
 """PodGroups: who is in each, and how many members it still needs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct, structs
 
 from berth.api import InvalidField
 from berth.api.kinds.pod_group import MAX_HISTORY
+from berth.placement.gangs.census import Census, count_in
 from berth.placement.model import Pod
 from berth.placement.model.history import Happening, Trigger
 from berth.placement.model.workloads import PodSet, Workload
@@ -176,25 +177,49 @@ class Members(Ledger):
         self._pods: dict[str, dict[str, Pod]] = {}
         self._held: dict[str, dict[str, Pod]] = {}
         self._leaving: dict[str, dict[str, Pod]] = {}
-        self._roles: dict[str, Counter[str]] = {}
+        self._roles: dict[str, dict[str, int]] = {}
+        self._censuses: dict[str, Census] = {}
 
     def add(self, pod: Pod, node: NodeState) -> None:
         if group := pod.group:
             index = self._held if pod.held else self._leaving if pod.leaving else self._pods
             index.setdefault(group, {})[pod.uid] = pod
             if index is self._pods:
-                self._roles.setdefault(group, Counter())[pod.role] += 1
+                count_in(self._roles.setdefault(group, {}), pod.role, 1)
+            if census := self._censuses.get(group):
+                census.count(pod, node.row, 1)
 
     def remove(self, pod: Pod, node: NodeState) -> None:
         if group := pod.group:
             index = self._held if pod.held else self._leaving if pod.leaving else self._pods
             del index[group][pod.uid]
+            if census := self._censuses.get(group):
+                census.count(pod, node.row, -1)
             if not index[group]:
                 del index[group]
+                if not self._has_pods(group):
+                    self._censuses.pop(group, None)
             if index is self._pods:
-                self._roles[group][pod.role] -= 1
+                count_in(self._roles[group], pod.role, -1)
                 if group not in index:
                     del self._roles[group]
+
+    def _has_pods(self, group: str) -> bool:
+        return group in self._pods or group in self._held or group in self._leaving
+
+    def census(self, group: str) -> Census:
+        """Taken when it is first asked for, and kept up from then on while the group has a placed pod."""
+        if (census := self._censuses.get(group)) is None:
+            census, states = Census(), self.cluster.nodes.states
+            for pod in (*self.holders(group), *self.leaving(group).values()):
+                census.count(pod, states[pod.node].row, 1)
+            if self._has_pods(group):
+                self._censuses[group] = census
+        return census
+
+    def has_role(self, group: str) -> Collection[str]:
+        """The roles that have a member."""
+        return self._roles.get(group, {}).keys()
 
     def of(self, group: str) -> Mapping[str, Pod]:
         return self._pods.get(group, {})
@@ -271,9 +296,10 @@ def beyond_minimum(cluster: Cluster, group: Group) -> list[Pod]:
 
 def waiting_for_stuck_pod(cluster: Cluster, key: str) -> str:
     """In words, with the way out, if one of the gang's pods is long past its grace period."""
-    pod = next((pod for pod in cluster.ledger(Members).leaving(key).values() if pod.overdue), None)
-    if pod is None:
+    members = cluster.ledger(Members)
+    if not (members.leaving(key) and members.census(key).overdue):
         return ""
+    pod = next(pod for pod in members.leaving(key).values() if pod.overdue)
     node = cluster.nodes.states[pod.node].node
     if node is None or all(taint.key != _UNREACHABLE for taint in node.taints):
         command = f"kubectl delete pod {pod.name} -n {pod.namespace} --force"

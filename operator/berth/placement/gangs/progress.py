@@ -1,10 +1,10 @@
 """How far each gang has come, and when one that stays below its minimum is rolled back."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
-from berth.placement.gangs.gang import fill, places
+from berth.placement.gangs.gang import places, unmet
 from berth.placement.gangs.groups import (
     Group,
     Members,
@@ -37,7 +37,9 @@ class Deadline(NamedTuple):
 
 
 class GangClocks:
-    def __init__(self, cluster: Cluster, is_bound: Callable[[Pod], bool]) -> None:
+    def __init__(self, cluster: Cluster, is_bound: Callable[[Pod], bool], binding: Mapping[str, int]) -> None:
+        """`binding` has the number of each group's pods whose bind is not confirmed."""
+        self._binding = binding
         self._cluster = cluster
         self._catalog = cluster.catalog
         self._is_bound = is_bound
@@ -61,13 +63,15 @@ class GangClocks:
         progress, leaving = progress_of(self._catalog, key), self._cluster.ledger(Members).leaving(key)
         if (last := progress.lost_at) is None:
             return 0
-        if not self._ending.setdefault(key, frozenset(leaving)) <= leaving.keys():
+        if key not in self._ending:
+            self._ending[key] = frozenset(leaving)
+        elif not self._ending[key] <= leaving.keys():
             self._ending[key], last = self._ending[key].intersection(leaving), now
             edit_progress(self._catalog, key, lost_at=now)
         return last + min(_LONGEST_RETRY_DELAY, _FIRST_RETRY_DELAY * 2.0 ** min(progress.losses - 1, 16))
 
-    def update(self, key: str, now: float, unbound: Collection[Pod], *, seated: bool) -> None:
-        """`unbound` has the group's pods that have no node. `seated`: every missing member has a seat."""
+    def update(self, key: str, now: float, unbound: Mapping[str, int], *, seated: bool) -> None:
+        """`unbound` counts its pods that have no node, by role. `seated`: each missing member has a seat."""
         catalog, progress = self._catalog, progress_of(self._catalog, key)
         group, members = catalog.get(Group, key), self._cluster.ledger(Members).of(key)
         quiet, due = self._quiet.pop(key, None), self._replacement_due(key, now)
@@ -77,8 +81,8 @@ class GangClocks:
             self._ending.pop(key, None)
             catalog.set(Progress, key, None)
             return
-        held = self._cluster.ledger(Members).held(key).values() if group.replica else ()
-        has_room = progress.admitted_at is not None or any(pod.stand_in for pod in held)
+        kept = group.replica and self._cluster.ledger(Members).census(key).placeholders
+        has_room = progress.admitted_at is not None or bool(kept)
         released = has_room and catalog.get(Needed, key) is not None
         if group.replica and has_room and not (seated or members):
             # Its leader is not bound without room for the rest, and nothing runs that would wait for it.
@@ -100,13 +104,13 @@ class GangClocks:
                 for each in together:
                     edit_progress(catalog, each, started_at=now, not_before=None)
         else:
-            uncreated = bool(fill(places(key, needs_of(self._cluster, group)), unbound)[1])
+            uncreated = bool(unmet(places(key, needs_of(self._cluster, group)), key, unbound))
             due = due if released and (seated or uncreated) else 0
             deadlines = [self.deadlines.get(key), self._time_out(group, now, due, seated=seated)]
             if released and unbound and not progress.has_run:
                 self._last_created = now, progress.admitted_at or now
             if uncreated and (released or progress.restarting) and not (members and group.spared):
-                deadlines.append(self._creation_deadline(key, now, due, len(unbound), quiet))
+                deadlines.append(self._creation_deadline(key, now, due, sum(unbound.values()), quiet))
             self._set(key, min(filter(None, deadlines), default=None))
 
     def _time_out(self, group: Group, now: float, due: float, *, seated: bool) -> Deadline | None:
@@ -116,7 +120,7 @@ class GangClocks:
         since = progress.below_since or now
         if seated:
             # With many short pods one is always missing, but never the same one for long.
-            since = max([since, *(pod.started for pod in members.values())])
+            since = max(since, self._cluster.ledger(Members).census(group.key).latest_start)
         edit_progress(self._catalog, group.key, below_since=since)
         return Deadline(max(since, due) + group.timeout, Trigger.BELOW_MINIMUM)
 
@@ -135,10 +139,14 @@ class GangClocks:
     def is_bound_whole(self, key: str) -> bool:
         """Whether the group is at its minimum by confirmed binds and successes alone."""
         group, members = self._catalog.get(Group, key), self._cluster.ledger(Members)
-        unconfirmed = Counter(pod.role for pod in members.of(key).values() if not self._is_bound(pod))
         if group is None or group.problem:
             return False
-        return not shortfall(minimum_of(self._catalog, group), members.roles(key) - unconfirmed)
+        minimum, roles = minimum_of(self._catalog, group), members.roles(key)
+        if binding := self._binding.get(key):
+            if roles.total() - max(0, binding - len(members.leaving(key))) < minimum.min_member:
+                return False
+            roles -= Counter(pod.role for pod in members.of(key).values() if not self._is_bound(pod))
+        return not shortfall(minimum, roles)
 
     def next_due(self) -> float | None:
         return self._timers.next_due()

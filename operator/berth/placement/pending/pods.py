@@ -1,12 +1,13 @@
 """Berth's pods that are not bound yet, and how they are assembled into gangs."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from berth.placement.devices import claims
 from berth.placement.devices.dra.asks import awaited_claim
-from berth.placement.gangs.gang import Gang, Place, fill
+from berth.placement.gangs.census import WaitingCensus, by_role, count_in
+from berth.placement.gangs.gang import Gang, Place, fill, places, unmet
 from berth.placement.gangs.groups import (
     ANY_ROLE,
     Group,
@@ -56,9 +57,10 @@ class WaitingPods:
         self.by_namespace: dict[str, dict[str, Pod]] = {}
         self._by_group: dict[str, dict[str, Pod]] = {}
         self._refusals: dict[str, _Refusals] = {}
-        # Gangs' pods that exist and have scheduling gates, by group and by uid.
-        self._gated: dict[str, dict[str, Pod]] = {}
-        self._gated_in: dict[str, str] = {}
+        self._censuses: dict[str, WaitingCensus] = {}
+        # Gangs' pods that exist and have scheduling gates: by uid, and counted by group and role.
+        self._gated: dict[str, Pod] = {}
+        self._gated_roles: dict[str, dict[str, int]] = {}
 
     def add(self, pod: Pod) -> None:
         self.remove(pod.uid)
@@ -66,6 +68,8 @@ class WaitingPods:
         self.by_namespace.setdefault(pod.namespace, {})[pod.uid] = pod
         if group := pod.group:
             self._by_group.setdefault(group, {})[pod.uid] = pod
+            census = self._censuses[group] = self.census(group)
+            census.count(pod, 1, particular=_is_particular(pod))
 
     def remove(self, uid: str) -> Pod | None:
         pod = self.pods.pop(uid, None)
@@ -73,20 +77,31 @@ class WaitingPods:
             unlist(self.by_namespace, pod.namespace, uid)
             if group := pod.group:
                 unlist(self._by_group, group, uid)
+                if group in self._by_group:
+                    self._censuses[group].count(pod, -1, particular=_is_particular(pod))
+                else:
+                    del self._censuses[group]
         return pod
 
     def of(self, group: str) -> Mapping[str, Pod]:
         return self._by_group.get(group, {})
 
-    def set_gated(self, uid: str, pod: Pod | None) -> None:
-        if group := self._gated_in.pop(uid, ""):
-            unlist(self._gated, group, uid)
-        if pod is not None:
-            self._gated_in[uid] = pod.group
-            self._gated.setdefault(pod.group, {})[uid] = pod
+    def census(self, group: str) -> WaitingCensus:
+        return self._censuses.get(group) or WaitingCensus()
 
-    def unbound(self, group: str) -> list[Pod]:
-        return [*self.of(group).values(), *self._gated.get(group, {}).values()]
+    def set_gated(self, uid: str, pod: Pod | None) -> None:
+        if before := self._gated.pop(uid, None):
+            count_in(self._gated_roles[before.group], before.role, -1)
+            if not self._gated_roles[before.group]:
+                del self._gated_roles[before.group]
+        if pod is not None:
+            self._gated[uid] = pod
+            count_in(self._gated_roles.setdefault(pod.group, {}), pod.role, 1)
+
+    def unbound(self, group: str) -> Mapping[str, int]:
+        """By role, the pods that wait or are gated."""
+        roles, gated = self.census(group).roles, self._gated_roles.get(group)
+        return Counter(roles) + Counter(gated) if gated else roles
 
     def in_unit(self, unit: Unit) -> list[Pod]:
         return list(self.of(unit.key).values() if unit.is_group else filter(None, [self.pods.get(unit.key)]))
@@ -105,36 +120,61 @@ class WaitingPods:
     def alone(self, pod: Pod, now: float) -> Assembly:
         """A pod without a group, or one beyond its group's minimum."""
         able = self._able(pod, now)
+        if census := self._censuses.get(pod.group):
+            census.untold[pod.uid] = pod
         if isinstance(able, Rejection):
             return Assembly(able, [pod], [])
         gang = Gang.of_one(able, self._cluster.catalog.get(Group, pod.group))
         return Assembly(self._with_shunned(gang), [pod], [])
+
+    def in_its_turn(self, key: str, now: float, last: Rejection | None) -> Assembly:
+        """As `together`, but only with the pods that are new, if counts show that the `last` cause stands."""
+        census = self.census(key)
+        untold, census.untold = census.untold, {}
+        if last and not census.particular and last == self._cause_by_counts(key, now):
+            return Assembly(last, sorted(untold.values(), key=_seniority), [])
+        return self.together(key, now)
+
+    def _cause_by_counts(self, key: str, now: float) -> Rejection | None:
+        catalog = self._cluster.catalog
+        if starting_with(catalog, key) != [key] or self._cluster.ledger(Members).census(key).nominated:
+            return None
+        if isinstance(groups := self._groups([key], now), Rejection):
+            return groups
+        group, needs = groups[key], places(key, needs_of(self._cluster, groups[key]))
+        lacking = unmet(needs, key, self.census(key).roles)
+        if not lacking or group.announced or self._may_come_later(groups, needs, lacking):
+            return None
+        if any(uid in self.of(key) for uid in self._refusals):
+            return None
+        return _incomplete(group, minimum_of(catalog, group), min(lacking)[1], [], _topics([key]))
+
+    def _groups(self, keys: Sequence[str], now: float) -> dict[str, Group] | Rejection:
+        catalog, wakes = self._cluster.catalog, _topics(keys)
+        groups = {}
+        for each in keys:
+            group = catalog.get(Group, each)
+            if group is None:
+                text = f"PodGroup {each.rpartition('/')[2]} doesn't exist in this namespace"
+                return Rejection(Reason.GANG, text, wakes=wakes)
+            workload = catalog.get(Workload, each) if group.replica else None
+            if problem := group.problem or (workload and workload.problem):
+                return Rejection(Reason.INVALID, f"PodGroup {group.name}: {problem}", wakes=wakes)
+            if is_queued(catalog, group):
+                return _in_its_queue(group, self.why_queued(each), wakes)
+            if (until := progress_of(catalog, each).not_before) and now < until:
+                text = f"PodGroup {group.name} was rolled back, and backs off so that others can run"
+                return Rejection(Reason.BACK_OFF, text, wakes=wakes, retry_at=until)
+            groups[each] = group
+        return groups
 
     def together(self, key: str, now: float) -> Assembly:
         """The group and those that start with it."""
         catalog = self._cluster.catalog
         keys = starting_with(catalog, key)
         pods = sorted((pod for each in keys for pod in self.of(each).values()), key=_seniority)
-        wakes: frozenset[Hashable] = frozenset((Group, each) for each in keys)
-        groups = {}
-        for each in keys:
-            group = catalog.get(Group, each)
-            if group is None:
-                text = f"PodGroup {each.rpartition('/')[2]} doesn't exist in this namespace"
-                return Assembly(Rejection(Reason.GANG, text, wakes=wakes), pods, [])
-            workload = catalog.get(Workload, each) if group.replica else None
-            if problem := group.problem or (workload and workload.problem):
-                return Assembly(
-                    Rejection(Reason.INVALID, f"PodGroup {group.name}: {problem}", wakes=wakes),
-                    pods,
-                    [],
-                )
-            if is_queued(catalog, group):
-                return Assembly(_in_its_queue(group, self.why_queued(each), wakes), pods, [])
-            if (until := progress_of(catalog, each).not_before) and now < until:
-                text = f"PodGroup {group.name} was rolled back, and backs off so that others can run"
-                return Assembly(Rejection(Reason.BACK_OFF, text, wakes=wakes, retry_at=until), pods, [])
-            groups[each] = group
+        if isinstance(groups := self._groups(keys, now), Rejection):
+            return Assembly(groups, pods, [])
         needs: Counter[Place] = Counter(
             {(each, role): n for each in keys for role, n in needs_of(self._cluster, groups[each]).items()}
         )
@@ -148,7 +188,7 @@ class WaitingPods:
             return Assembly(self._with_shunned(whole), able, unable)
         elif lacking:
             group = groups[min(lacking)[0]]
-            why = _incomplete(group, minimum_of(catalog, group), min(lacking)[1], unable, wakes)
+            why = _incomplete(group, minimum_of(catalog, group), min(lacking)[1], unable, _topics(keys))
             return Assembly(why, able, unable)
         later = [each for group in groups.values() for each in self._later_pods(group)]
         needs += Counter((each.group, each.role) for each in later)
@@ -199,10 +239,10 @@ class WaitingPods:
             return False
         [(key, group)] = groups.items()
         members, needed = self._cluster.ledger(Members), self._cluster.catalog.get(Needed, key)
-        running = {role for pod in members.of(key).values() for role in (pod.role, ANY_ROLE)}
+        running = {role for each in members.has_role(key) for role in (each, ANY_ROLE)}
         running.update(group.announced if running else ())
         as_they_arrive = (needed and needed.in_turn) or all(role in running for _, role in lacking)
-        return bool(as_they_arrive) and not fill(needs, members.held(key).values())[1]
+        return bool(as_they_arrive) and not unmet(needs, key, by_role(members.census(key).held()))
 
     def _able(self, pod: Pod, now: float) -> Pod | Rejection:
         refusals = self._refusals.get(pod.uid)
@@ -216,6 +256,14 @@ class WaitingPods:
             return gang
         shunned = {pod.uid: self._refusals[pod.uid].nodes for pod in gang.pods if pod.uid in self._refusals}
         return replace(gang, shunned=shunned) if shunned else gang
+
+
+def _is_particular(pod: Pod) -> bool:
+    return bool(pod.claim or pod.resource_claims or pod.shape.problem or claims.slot_problem(pod.shape))
+
+
+def _topics(keys: Sequence[str]) -> frozenset[Hashable]:
+    return frozenset((Group, each) for each in keys)
 
 
 def _seniority(pod: Pod) -> tuple[bool, int, float, int, str]:

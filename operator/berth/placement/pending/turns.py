@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from berth.placement.gangs.gang import fill, places
+from berth.placement.gangs.census import WaitingCensus
+from berth.placement.gangs.gang import fill, places, unmet
 from berth.placement.gangs.groups import Group, needs_of
 from berth.placement.gangs.to_come import pods_to_come
 from berth.placement.model import Pod
@@ -18,6 +19,7 @@ from berth.placement.state.cluster import Cluster
 
 QUEUES = "(queues)"
 _ABOVE_ALL = 1 << 40
+_FEW_PODS = 32
 _BEFORE_NEW_WORK = (True, False, -math.inf)
 
 
@@ -43,9 +45,9 @@ def queues_unit(priority: int, first: Pod, *, first_ever: bool) -> Unit:
     return Unit(True, -priority, False, first.created, QUEUES, QUEUES, first.namespace, False)
 
 
-def group_unit(key: str, waiting: list[Pod], *, started: bool) -> Unit:
-    priority, created = min(pod.priority for pod in waiting), min(pod.created for pod in waiting)
-    return Unit(not started, -priority, False, created, key, key, waiting[0].namespace, True)
+def group_unit(key: str, waiting: WaitingCensus, *, started: bool) -> Unit:
+    priority, namespace = min(waiting.priorities), key.partition("/")[0]
+    return Unit(not started, -priority, False, waiting.oldest(), key, key, namespace, True)
 
 
 def lane_of(cluster: Cluster, unit: Unit) -> str:
@@ -81,7 +83,13 @@ class Ranking:
     def _demand(self, unit: Unit) -> Demand:
         if unit.key == QUEUES:
             return self.for_queues
-        pods, group = self._waiting.in_unit(unit), self._cluster.catalog.get(Group, unit.key)
+        group = self._cluster.catalog.get(Group, unit.key)
+        if group and not group.announced and len(waiting := self._waiting.of(unit.key)) > _FEW_PODS:
+            needs = places(unit.key, needs_of(self._cluster, group))
+            if not needs or (unmet(needs, unit.key, self._waiting.census(unit.key).roles)):
+                # Its turn places nothing, and must not cost more with each pod that arrives.
+                return [(next(iter(waiting.values())), min(len(waiting), needs.total()) or 1)]
+        pods = self._waiting.in_unit(unit)
         pods += pods_to_come(self._cluster, group, pods) if group else ()
         needed = fill(places(unit.key, needs_of(self._cluster, group)), pods)[0] if group else ()
         return [(pod, 1) for pod in needed or pods[:1]]

@@ -11,6 +11,7 @@ class Placed(Ledger):
         super().__init__(cluster)
         # Those whose room is on its way back.
         self.leaving: dict[str, Pod] = {}
+        self.overdue: set[str] = set()
         # Berth's own that are staying, by namespace and priority; and the non-preemptible ones by namespace.
         self.staying: dict[tuple[str, int], dict[str, Pod]] = {}
         self.marked: dict[str, dict[str, Pod]] = {}
@@ -18,7 +19,9 @@ class Placed(Ledger):
     def add(self, pod: Pod, node: NodeState) -> None:
         if pod.leaving and not pod.overdue:
             self.leaving[pod.uid] = pod
-        elif pod.ours and not pod.leaving:
+        elif pod.leaving:
+            self.overdue.add(pod.uid)
+        elif pod.ours:
             self.staying.setdefault((pod.namespace, pod.priority), {})[pod.uid] = pod
             if not pod.preemptible:
                 self.marked.setdefault(pod.namespace, {})[pod.uid] = pod
@@ -26,7 +29,9 @@ class Placed(Ledger):
     def remove(self, pod: Pod, node: NodeState) -> None:
         if pod.leaving and not pod.overdue:
             del self.leaving[pod.uid]
-        elif pod.ours and not pod.leaving:
+        elif pod.leaving:
+            self.overdue.remove(pod.uid)
+        elif pod.ours:
             unlist(self.staying, (pod.namespace, pod.priority), pod.uid)
             if self.marked:
                 unlist(self.marked, pod.namespace, pod.uid)

@@ -20,7 +20,7 @@ from berth.placement.gangs.groups import (
     progress_of,
 )
 from berth.placement.gangs.needs import size_of
-from berth.placement.model import Phase, Pod
+from berth.placement.model import Pod
 from berth.placement.model.history import Event, Happening, Trigger
 from berth.placement.model.queues import Queue
 from berth.placement.model.timers import Timers
@@ -29,7 +29,7 @@ from berth.placement.pending.pods import WaitingPods
 from berth.placement.queues.learning import Learning, note_turn
 from berth.placement.queues.limits import limit_of
 from berth.placement.queues.line import Line
-from berth.placement.queues.past_use import rates_of
+from berth.placement.queues.past_use import rates_of_many
 from berth.placement.queues.status import QueueStatus
 from berth.placement.queues.ticket import Ticket
 from berth.placement.queues.tickets import issue_ticket
@@ -146,9 +146,7 @@ class Queues:
         self._queue_of[key] = group.queue
         line.waiting.add(key)
         self._changes.stale_status.add((Queue, group.queue))
-        ticket = issue_ticket(
-            self._cluster, group, list(self._waiting.of(key).values()), self._arrivals[key], now
-        )
+        ticket = issue_ticket(self._cluster, group, self._waiting.of(key).values(), self._arrivals[key], now)
         if isinstance(ticket, Rejection):
             self._refusals[key] = ticket
             self.back_offs.set(key, ticket.retry_at)
@@ -199,9 +197,7 @@ class Queues:
             }
             edit_progress(self._catalog, key, released_size=kept)
         if not progress.has_run:
-            running = sum(
-                pod.phase is Phase.RUNNING for pod in self._cluster.ledger(Members).of(key).values()
-            )
+            running = self._cluster.ledger(Members).census(key).running()
             done = self._catalog.get(Succeeded, key)
             started = running + sum(done.roles.values() if done else ())
             if started and started >= minimum_of(self._catalog, group).min_member:
@@ -222,7 +218,7 @@ class Queues:
     def account(self, key: str, now: float) -> None:
         """Call it once the group's seats are settled."""
         if self._is_released(key):
-            rates = rates_of(self._cluster.ledger(Members).holders(key))
+            rates = rates_of_many(self._cluster.ledger(Members).census(key).holders())
             released = progress_of(self._catalog, key).admitted_at or now
             self.lines[self._queue_of[key]].past_use.set_rates(key, rates, now, released=released)
 

@@ -35,6 +35,15 @@ def rates_of(pods: Iterable[Pod]) -> Rates:
     return {resource: rate for resource, rate in rates.items() if rate}
 
 
+def rates_of_many(kinds: Iterable[tuple[Pod, int]]) -> Rates:
+    """As `rates_of`, for so many of each pod."""
+    rates: dict[str, float] = {}
+    for pod, count in kinds:
+        for resource, rate in rates_of([pod]).items():
+            rates[resource] = rates.get(resource, 0) + rate * count
+    return rates
+
+
 class PastUse:
     """One queue's, in resource-seconds."""
 

@@ -1,6 +1,6 @@
 """Turning a queued PodGroup into a ticket, or into the reason why it can't have one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from berth.api import names
@@ -29,19 +29,26 @@ from berth.placement.state.cluster import Cluster
 from berth.placement.tiers.policies import policy_of
 
 _NAMING_THE_JOB = (names.POD_GROUP, "job-name", "jobset-name", "controller-uid")
+_FEW_PODS = 32
 
 
 def issue_ticket(
-    cluster: Cluster, group: Group, waiting: Sequence[Pod], arrival: int, now: float
+    cluster: Cluster, group: Group, waiting: Collection[Pod], arrival: int, now: float
 ) -> Ticket | Rejection:
     """`waiting` has the group's own pods, which stand for the job where there is none."""
     refusal = _refusal(cluster, group, group.key.partition("/")[0], now)
     return refusal or draft_ticket(cluster, group, waiting, arrival)
 
 
-def draft_ticket(cluster: Cluster, group: Group, waiting: Sequence[Pod], arrival: int) -> Ticket | Rejection:
+def draft_ticket(
+    cluster: Cluster, group: Group, waiting: Collection[Pod], arrival: int
+) -> Ticket | Rejection:
     """What the gang asks, whether or not it may stand in a line now."""
     catalog, namespace = cluster.catalog, group.key.partition("/")[0]
+    many = len(waiting) > _FEW_PODS and not (group.job or group.replica or group.announced)
+    if many and len(waiting) < (needed := needs_of(cluster, group).total()):
+        # Its pods are read once all are there, and not again as each arrives.
+        return _incomplete(needed)
     declared = group.runtime or max(filter(None, map(declared_runtime, waiting)), default=None)
     if group.queue and (refusal := beyond_limit(catalog.all(Queue)[group.queue], declared)):
         return refusal
@@ -72,10 +79,14 @@ def draft_ticket(cluster: Cluster, group: Group, waiting: Sequence[Pod], arrival
             return Rejection(
                 Reason.INVALID, f"its minimum is {needs.total()} pods, and it creates fewer at once"
             )
-        return Rejection(Reason.GANG, f"it needs {needs.total()} pods, and waits for the rest to be created")
+        return _incomplete(needs.total())
     return replace(
         ticket, signature=(_signature(catalog, ticket), replaces_idle(catalog, ticket.demand[0][0]))
     )
+
+
+def _incomplete(needed: int) -> Rejection:
+    return Rejection(Reason.GANG, f"it needs {needed} pods, and waits for the rest to be created")
 
 
 def _refusal(cluster: Cluster, group: Group, namespace: str, now: float) -> Rejection | None:

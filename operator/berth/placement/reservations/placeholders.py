@@ -1,6 +1,7 @@
 """Room that is held for a gang's pods until they arrive."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import structs
@@ -83,8 +84,13 @@ class Placeholders:
     def lift_for(self, arrivals: Sequence[Pod], kept_roles: Collection[tuple[str, str]]) -> dict[str, Pod]:
         """Make way for real pods: by uid, the likest placeholder that isn't for a (group, role) to come."""
         alike: dict[Hashable, list[Pod]] = {}
+        members = self._cluster.ledger(Members)
         for group in dict.fromkeys(pod.group for pod in arrivals):
-            for held in self.of(group):
+            seats = (pod for pod in members.held(group).values() if pod.stand_in)
+            # Of like seats it takes the first.
+            for held in islice(
+                seats, len(arrivals) if len(members.census(group).placeholders) == 1 else None
+            ):
                 if (group, held.role) not in kept_roles:
                     alike.setdefault((group, held.shape, id(held.labels)), []).append(held)
         lifted: dict[str, Pod] = {}

@@ -2,15 +2,17 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from msgspec import structs
 
 from berth.api import names
+from berth.api.maintenance import Window
 from berth.placement.changes import Changes
 from berth.placement.devices.faults import faulty_cards
 from berth.placement.fit.pod import SeatFinder
-from berth.placement.gangs.gang import fill, places
+from berth.placement.gangs.census import by_role
+from berth.placement.gangs.gang import Place, fill, places, unmet
 from berth.placement.gangs.groups import (
     ANY_ROLE,
     Group,
@@ -23,8 +25,10 @@ from berth.placement.gangs.groups import (
 )
 from berth.placement.gangs.to_come import pods_to_come
 from berth.placement.model import GpuAsk, Pod, Shape
+from berth.placement.model.outages import Refused
 from berth.placement.model.queues import Queue
 from berth.placement.pending.pods import WaitingPods
+from berth.placement.preemption.placed import Placed
 from berth.placement.rejections import Rejection
 from berth.placement.reservations.placeholders import NOWHERE, HeldRoom, Placeholders, same_seats
 from berth.placement.reservations.reservations import Reservations
@@ -34,6 +38,7 @@ from berth.placement.rooms.search import SeatSearch, Spot, spots_of
 from berth.placement.rooms.stages import ConcurrentPods, in_sequence
 from berth.placement.rules.agents import refusals_of
 from berth.placement.tiers.order import nodes_open_to
+from berth.placement.tiers.policies import policy_of
 
 
 class Seats:
@@ -56,6 +61,8 @@ class Seats:
         self.lost_unseen: set[str] = set()
         # A gang that has no job expects the like of the members that it lost.
         self._lost: dict[str, list[Pod]] = {}
+        # The stamp with which each gang's seats were last found good.
+        self._checked: dict[str, Hashable] = {}
 
     def restore(self, key: str, rooms: Sequence[HeldRoom]) -> None:
         self._stored[key] = rooms
@@ -78,25 +85,20 @@ class Seats:
 
     def update(self, key: str, now: float, *, anywhere: bool = False) -> None:
         """Only with `anywhere` does it look beyond the gang's own room, which must be taken up first."""
-        spots, before = self._spots.pop(key, []), self._placeholders.of(key)
+        spots, checked = self._spots.pop(key, []), self._checked.pop(key, None)
         self.untraced.discard(key)
         restored, stages = key in self._stored, self._stages(key, had_room=bool(spots))
         if isinstance(stages, Rejection):
             return
-        nominated = [pod for pod in self._cluster.ledger(Members).held(key).values() if not pod.stand_in]
-        needs = fill(stages[0].needs, nominated)[1] if stages else Counter()
-        kept, lacking = fill(needs, self._still_good(before, stages[0], now)) if needs else ([], needs)
-        kept_uids = {pod.uid for pod in kept}
-        given_up = [pod for pod in before if pod.uid not in kept_uids]
+        given_up, lacking = self._review(key, stages, checked, now)
         for pod in given_up:
             self._cluster.drop(pod.uid)
         found: list[Pod] = []
         strays = False
         if lacking or len(stages) > 1:
             spots = [*spots_of(given_up), *spots]
-            found = self._find(
-                stages, stages[0].without(self._accounted_for(key), lacking), spots, now, anywhere
-            )
+            missing = stages[0].without(self._accounted_for(key, stages[0]), lacking)
+            found = self._find(stages, missing, spots, now, anywhere)
             if restored:
                 # Any other room may be that of a gang which has yet to take it up.
                 own = {each.node for each in spots + spots_of(self._cluster.ledger(Members).holders(key))}
@@ -113,6 +115,38 @@ class Seats:
             self._changes.reseat_due.add(key)
         if restored and lacking.total() > len(spots):
             self.untraced.add(key)
+        if len(stages) == 1 and self._cluster.ledger(Members).held(key):
+            self._checked[key] = self._stamp(key, stages[0], now)
+
+    def _review(
+        self, key: str, stages: Sequence[ConcurrentPods], checked: Hashable, now: float
+    ) -> tuple[list[Pod], Counter[Place]]:
+        """The seats that it gives up, and the needs that the others leave."""
+        if not self._cluster.ledger(Members).held(key):
+            return [], +stages[0].needs if stages else Counter()
+        census = self._cluster.ledger(Members).census(key)
+        needs = unmet(stages[0].needs, key, by_role(census.nominated)) if stages else Counter()
+        if len(stages) == 1 and checked == self._stamp(key, stages[0], now):
+            seats = by_role(census.placeholders)
+            if (lacking := unmet(needs, key, seats)).total() + seats.total() == needs.total():
+                return [], lacking
+        before = self._placeholders.of(key)
+        kept, lacking = fill(needs, self._still_good(before, stages[0], now)) if needs else ([], needs)
+        kept_uids = {pod.uid for pod in kept}
+        return [pod for pod in before if pod.uid not in kept_uids], lacking
+
+    def _stamp(self, key: str, stage: ConcurrentPods, now: float) -> Hashable:
+        """Stands for all that `_still_good` reads. While it is the same, the seats need only be counted."""
+        catalog, census = self._catalog, self._cluster.ledger(Members).census(key)
+        return (
+            census,
+            census.placeholders_added,
+            self._cluster.nodes.last_edit,
+            frozenset(self._cluster.ledger(Placed).overdue),
+            tuple((each.pod.role, each.pod.shape, policy_of(catalog, each.pod)) for each in stage.pod_sets),
+            catalog.version(Refused),
+            frozenset(node for node in catalog.all(Window) if is_closed(catalog, node, now)),
+        )
 
     def _stages(self, key: str, *, had_room: bool) -> list[ConcurrentPods] | Rejection:
         """Empty for a gang that has no claim to room."""
@@ -169,10 +203,12 @@ class Seats:
         lacking = fill(places(group.key, needs_of(self._cluster, group)), known)[1]
         return [likes[role].as_template() for _, role in lacking.elements() if role in likes]
 
-    def _accounted_for(self, key: str) -> list[Pod]:
+    def _accounted_for(self, key: str, stage: ConcurrentPods) -> list[tuple[Pod, int]]:
         """Those that use up a template. A gang without a job has templates only for what it lacks."""
-        has_job = self._catalog.get(Needed, key) is not None
-        return [pod for pod in self._cluster.ledger(Members).holders(key) if has_job or pod.held]
+        has_job, members = self._catalog.get(Needed, key) is not None, self._cluster.ledger(Members)
+        if stage.has_one_set_a_role:
+            return members.census(key).holders() if has_job else members.census(key).held()
+        return [(pod, 1) for pod in members.holders(key) if has_job or pod.held]
 
     def _still_good(self, seats: Sequence[Pod], stage: ConcurrentPods, now: float) -> list[Pod]:
         """Those for a pod of this stage, on a node and cards that still take it, and under no overdue pod."""
@@ -220,7 +256,9 @@ class Seats:
                 # New seats must lie in one domain with the old ones, as they would with members.
                 for pod in list(members.held(key).values()):
                     cluster.put(structs.replace(pod, held=False))
-                rest = missing.without(found, lacking).gang(prefix=f"seat{next(self._serials)}-")
+                rest = missing.without(((pod, 1) for pod in found), lacking).gang(
+                    prefix=f"seat{next(self._serials)}-"
+                )
                 if not fill(lacking, rest.pods)[1] and isinstance(seated := search.anywhere(rest), list):
                     found += seated
             later = search.for_later_stages(stages, spots) if len(stages) > 1 else []

@@ -54,13 +54,18 @@ class ConcurrentPods:
         ]
         return Gang(pods, self.needs, {key: self.group})
 
-    def without(self, present: Iterable[Pod], needs: Counter[Place]) -> "ConcurrentPods":
-        """The templates that these pods leave, for what is still needed."""
+    @property
+    def has_one_set_a_role(self) -> bool:
+        return len({each.pod.role for each in self.pod_sets}) == len(self.pod_sets)
+
+    def without(self, present: Iterable[tuple[Pod, int]], needs: Counter[Place]) -> "ConcurrentPods":
+        """The templates that so many of each pod leave, for what is still needed."""
         counts = [each.count for each in self.pod_sets]
-        for pod in present:
+        for pod, count in present:
             own = [at for at, each in enumerate(self.pod_sets) if counts[at] and each.pod.role == pod.role]
             if own:
-                counts[min(own, key=lambda at: not is_made_from(pod, self.pod_sets[at].pod))] -= 1
+                at = min(own, key=lambda at: not is_made_from(pod, self.pod_sets[at].pod))
+                counts[at] = max(0, counts[at] - count)
         left = [structs.replace(each, count=n) for each, n in zip(self.pod_sets, counts, strict=True) if n]
         return ConcurrentPods(self.group, left, needs)
 
