@@ -274,7 +274,7 @@ def test_after_the_install(kube, doctor, monkeypatch, tmp_path):
     kube.create(a_binding(kube, "berth-reader"))
     with closing(BlockingClient(kubeconfig_of(kube.plane, "default", kube.namespace))) as reader:
         doctor.expect("agents", PASSED, client=reader)
-        for check in ("operator-rights", "agent-rights", "webhooks"):
+        for check in ("operator-rights", "agent-rights", "answers-rights", "webhooks"):
             doctor.expect(check, "NoRight", client=reader)
 
     webhooks(kube, doctor)
@@ -387,6 +387,11 @@ def release(kube, doctor):
     ):
         with doctor.deleted(f"/apis/{RBAC}/v1/clusterrolebindings/{role}"):
             doctor.expect(check, code, saying="get nodes")
+    for binding, right in (("berth-answers", "list inquiries"), ("berth-answers-reader", "list nodes")):
+        with doctor.deleted(f"/apis/{RBAC}/v1/clusterrolebindings/{binding}"):
+            doctor.expect("answers-rights", "AnswersLacksRights", saying=right)
+    kube.patch("Deployment", "berth-answers", {"spec": {"replicas": 0}}, namespace=NAMESPACE)
+    doctor.expect("answers", "AnswersNotReady", saying="it has no pod")
 
     kube.call(kube.api.delete(f"/api/v1/namespaces/{NAMESPACE}/resourcequotas"))
     doctor.expect("critical-priority", "PriorityRefused", "PriorityRefused")
@@ -397,7 +402,9 @@ def release(kube, doctor):
     doctor.expect("replicas", "TooFewReplicas")
     newer = [{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "berth:new"}]
     kube.patch("Deployment", "berth", newer, namespace=NAMESPACE)
-    doctor.expect("version-skew", "ImagesDiffer", "RolloutUnfinished")
+    doctor.expect("version-skew", "ImagesDiffer", "RolloutUnfinished", saying="berth-answers to")
+    kube.delete("Deployment", "berth-answers", namespace=NAMESPACE)
+    doctor.expect("answers", SKIPPED, saying="turned off")
     kube.patch("Deployment", "berth", {"spec": {"replicas": 2}}, namespace=NAMESPACE)
     doctor.expect("replicas", "ReplicasNotReady", saying="insufficient quota")
 

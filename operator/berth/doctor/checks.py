@@ -29,6 +29,8 @@ CHECKS = {
     "operator-rights": Check(rights.operator, "the operator may do what it must"),
     "leader": Check(replicas.leader, "a replica holds the Lease"),
     "replicas": Check(replicas.replicas, "all are ready, on more than one node"),
+    "answers": Check(replicas.answers, "the pod that answers tenants is ready"),
+    "answers-rights": Check(rights.answers, "it may read the cluster and write its answers"),
     "webhooks": Check(admission.webhooks, "both answered a dry run, and the policies are in force"),
     "version-skew": Check(versions.skew, "the operator, the agents and this command agree"),
     "agent-rights": Check(rights.agent, "the agent may do what it must"),

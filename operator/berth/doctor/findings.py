@@ -50,6 +50,7 @@ def skipped(why: str) -> Finding:
 
 
 NOT_INSTALLED = skipped("the chart is not installed")
+NO_ANSWERS = skipped("the chart's answers are turned off")
 NO_AGENT = skipped("the chart's agent is turned off")
 
 

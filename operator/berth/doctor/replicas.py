@@ -1,12 +1,12 @@
-"""The operator's leader and replicas."""
+"""The operator's leader and replicas, and the pod that answers tenants."""
 
 import asyncio
 import time
 
 from berth.cluster.objects import seconds
 from berth.cluster.raw import Json, dig, is_true, name_of
-from berth.doctor.findings import NOT_INSTALLED, Findings, failed, warning
-from berth.doctor.survey import OPERATOR, Survey
+from berth.doctor.findings import NO_ANSWERS, NOT_INSTALLED, Findings, failed, warning
+from berth.doctor.survey import ANSWERS, APP, OPERATOR, Survey
 
 # Longer than the default time between renewals.
 _RENEWAL_SECONDS = 3.0
@@ -52,6 +52,19 @@ async def replicas(survey: Survey) -> Findings:
         message = f"all run on {min(nodes)}; if it fails, Berth's pods are refused"
         advice = f"Open a second node to them, then run {kubectl} rollout restart deployment/{OPERATOR}"
         yield warning("ReplicasOnOneNode", message, advice)
+
+
+async def answers(survey: Survey) -> Findings:
+    if not await survey.deployment(ANSWERS):
+        yield NO_ANSWERS if await survey.deployment() else NOT_INSTALLED
+        return
+    pods = await survey.pods(ANSWERS)
+    if not any(is_true(pod, "Ready") for pod in pods):
+        causes = "".join(f"; {name_of(pod)} {why_unready(pod)}" for pod in pods)
+        causes = causes or f"; it has no pod{await survey.refusal_of_pods('ReplicaSet', ANSWERS)}"
+        message = f"{ANSWERS} is not ready, so tenants lack top, quota and most of why{causes}"
+        look = f"kubectl -n {survey.namespace} describe deployment,pods -l {APP}={ANSWERS}"
+        yield warning("AnswersNotReady", message, f"Look at it: {look}")
 
 
 def why_unready(pod: Json) -> str:

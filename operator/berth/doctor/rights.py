@@ -1,4 +1,4 @@
-"""Whether the installer, the operator and the agent may do what they must. The API server is asked."""
+"""Whether the installer, the operator, the agent and berth-answers may do what they must. The API server is asked."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from berth.api import names
 from berth.api.kinds import KINDS
+from berth.api.kinds.inquiry import INQUIRY
 from berth.api.text import some
 from berth.cluster import dra_access
 from berth.cluster.raw import Json
 from berth.cluster.sources import SOURCES
-from berth.doctor.findings import NO_AGENT, NOT_INSTALLED, Findings, failed, skipped, warning
+from berth.doctor.findings import NO_AGENT, NO_ANSWERS, NOT_INSTALLED, Findings, failed, skipped, warning
 from berth.doctor.setup import flag, pod_spec
-from berth.doctor.survey import OPERATOR, Survey
+from berth.doctor.survey import ANSWERS, OPERATOR, Survey
 from berth.jobs.registry import ADAPTERS
 from berth.jobs.replicas.registry import OWNER_KINDS
 
@@ -150,6 +151,21 @@ async def agent(survey: Survey) -> Findings:
         *_rights("get", names.GROUP, "gpushareclaims"),
     ]
     async for finding in _of_account(survey, daemon_set, needed, "Agent"):
+        yield finding
+
+
+async def answers(survey: Survey) -> Findings:
+    if not (deployment := await survey.deployment(ANSWERS)):
+        yield NO_ANSWERS if await survey.deployment() else NOT_INSTALLED
+        return
+    needed = [
+        *_rights("list watch", names.GROUP, INQUIRY.plural),
+        *_rights("patch", names.GROUP, f"{INQUIRY.plural}/status"),
+        *_rights("list", "", "nodes pods namespaces events"),
+        *_rights("list", names.GROUP, " ".join(kind.plural for kind in KINDS)),
+        *_rights("list", "coordination.k8s.io", "leases", name=OPERATOR),
+    ]
+    async for finding in _of_account(survey, deployment, needed, "Answers"):
         yield finding
 
 

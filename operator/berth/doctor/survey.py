@@ -16,7 +16,7 @@ from berth.cluster.raw import Json, dig, has_ended, is_leaving, labels_of, name_
 from berth.doctor.setup import Setup
 from berth.placement.model import Node
 
-OPERATOR, AGENT = "berth", "berth-agent"
+OPERATOR, AGENT, ANSWERS = "berth", "berth-agent", "berth-answers"
 APP = "app.kubernetes.io/name"
 
 
@@ -49,8 +49,8 @@ class Survey:
         """By a list, since berth-reader may only list some kinds."""
         return next(iter(await self.listed(path, fieldSelector=f"metadata.name={name}")), None)
 
-    async def deployment(self) -> Json | None:
-        return await self.named(f"/apis/apps/v1/namespaces/{self.namespace}/deployments", OPERATOR)
+    async def deployment(self, name: str = OPERATOR) -> Json | None:
+        return await self.named(f"/apis/apps/v1/namespaces/{self.namespace}/deployments", name)
 
     async def daemon_set(self) -> Json | None:
         return await self.named(f"/apis/apps/v1/namespaces/{self.namespace}/daemonsets", AGENT)

@@ -11,7 +11,7 @@ from berth.cluster.installed import CRDS
 from berth.cluster.raw import Json, dig, is_true, labels_of, name_of
 from berth.doctor.findings import NOT_INSTALLED, Findings, by_node, failed, skipped, warning
 from berth.doctor.setup import pod_spec
-from berth.doctor.survey import AGENT, OPERATOR, Survey
+from berth.doctor.survey import AGENT, ANSWERS, OPERATOR, Survey
 
 OLDEST, NEWEST = (1, 30), (1, 34)
 
@@ -83,12 +83,21 @@ async def skew(survey: Survey) -> Findings:
         yield NOT_INSTALLED
         return
     image = pod_spec(deployment)["containers"][0]["image"]
-    daemon_set = await survey.daemon_set()
-    if daemon_set and (other := pod_spec(daemon_set)["containers"][0]["image"]) != image:
-        message = f"the operator is set to {image}, and the agent to {other}"
-        yield warning("ImagesDiffer", message, "Run helm upgrade, which gives both one image")
+    daemon_set, answers = await survey.daemon_set(), await survey.deployment(ANSWERS)
+    others = [
+        f"{part} to {other}"
+        for part, workload in (("the agent", daemon_set), (ANSWERS, answers))
+        if workload and (other := pod_spec(workload)["containers"][0]["image"]) != image
+    ]
+    if others:
+        message = f"the operator is set to {image}, and {' and '.join(others)}"
+        yield warning("ImagesDiffer", message, "Run helm upgrade, which gives all one image")
     # By the revision, since admission may have rewritten the pods' images.
-    for app, kind, workload in ((OPERATOR, "deployment", deployment), (AGENT, "daemonset", daemon_set)):
+    for app, kind, workload in (
+        (OPERATOR, "deployment", deployment),
+        (AGENT, "daemonset", daemon_set),
+        (ANSWERS, "deployment", answers),
+    ):
         status = dig(workload, "status", default={})
         present = status.get("replicas", status.get("currentNumberScheduled", 0))
         if behind := present - status.get("updatedReplicas", status.get("updatedNumberScheduled", 0)):
