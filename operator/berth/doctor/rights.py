@@ -1,4 +1,4 @@
-"""Whether the installer, the operator, the agent and berth-answers may do what they must. The API server is asked."""
+"""Whether the installer and the chart's accounts may do what they must. The API server is asked."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
