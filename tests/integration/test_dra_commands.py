@@ -17,8 +17,8 @@ from tests.support.chart import kubeconfig_of
 from tests.support.conversions import reading
 from tests.support.dra import a_claim_template, a_request, a_resource_claim, from_template, with_claim
 from tests.support.live import findings, grant, wait_status
-from tests.support.manifests import a_deployment, a_node, a_pod, a_quota
-from tests.support.why import a_class, ask
+from tests.support.manifests import a_class, a_deployment, a_node, a_pod, a_quota
+from tests.support.why import ask
 
 ONE, TWO = from_template("one"), from_template("two")
 TEMPLATES = {"one": a_claim_template("one"), "two": a_claim_template("two", a_request(count=2))}

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from berth.api import names
+from berth.cluster.installed import CRDS
 from berth.jobs.registry import ADAPTERS, REFERENCED
 from tests.support.jobs import (
     a_child_job,
@@ -19,10 +20,9 @@ from tests.support.jobs import (
     published_job,
     submit,
 )
-from tests.support.manifests import a_job, a_node, a_pod, a_queue, a_quota
+from tests.support.manifests import a_class, a_job, a_node, a_pod, a_queue, a_quota
 from tests.support.versions import published_crd
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 KINDS = [kind for kind in (*(each.kind for each in ADAPTERS.values()), *REFERENCED) if kind.crd_name]
 # Each file's minimum, and its roles' minimums.
 PUBLISHED = {
@@ -256,8 +256,7 @@ def test_a_ray_job_is_released_once_its_quota_is_raised(roomy, shared_data):
 
 
 def test_pods_that_no_controller_deletes_are_evicted_in_the_end(kube):
-    urgent = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}}
-    kube.create(a_node("n1", gpus=3), a_queue("q"), urgent | {"value": 100})
+    kube.create(a_node("n1", gpus=3), a_queue("q"), a_class("urgent", 100))
     job = submit(kube, a_tf_job("job", "q", gpus=1))
     job.wait_released()
     pods = list(create_pods(job))

@@ -12,22 +12,13 @@ from berth.api.text import timestamp
 from berth.cluster.client import ApiError
 from berth.sandbox.kubelets import TERMINATE_AFTER
 from tests.support.jobs import QueuedJob, a_queued_job, is_suspended, submit
-from tests.support.manifests import a_deployment, a_group, a_node, a_pod, a_queue, a_quota
+from tests.support.manifests import a_class, a_deployment, a_group, a_node, a_pod, a_queue, a_quota
 
 
 @pytest.fixture
 def two_cards(kube):
     kube.create(a_node("n1", cards=["16Gi"] * 2), a_queue("q"))
     return kube
-
-
-def a_priority_class(name, value):
-    return {
-        "apiVersion": "scheduling.k8s.io/v1",
-        "kind": "PriorityClass",
-        "metadata": {"name": name},
-        "value": value,
-    }
 
 
 def forbid_with_policy(kube, group, resource, operation, unless):
@@ -234,7 +225,7 @@ def test_applying_the_manifest_again_changes_nothing(two_cards, tmp_path, flags)
 
 def test_a_preempted_job_spends_no_retry_and_waits_for_its_old_pods(two_cards):
     kube = two_cards
-    kube.create(a_priority_class("urgent", 100))
+    kube.create(a_class("urgent", 100))
     slow = a_pod("", scheduler=None, gpus=1, annotations={TERMINATE_AFTER: "1s"})
     victim = submit(kube, a_queued_job("victim", "q", 2, pod=slow, spec={"backoffLimit": 0}))
     old = {pod["metadata"]["uid"] for pod in victim.wait_running(2)}
@@ -278,7 +269,7 @@ def test_an_eviction_that_the_api_server_refuses_suspends_nothing(two_cards):
     path = kube.path("Pod", first["metadata"]["name"]) + "/eviction"
     kube.wait(lambda: is_refused(kube, "POST", path, body=eviction), "the policy to hold")
     generation = victim.get()["metadata"]["generation"]
-    kube.create(a_priority_class("urgent", 100), a_pod("urgent", gpus=2, priorityClassName="urgent"))
+    kube.create(a_class("urgent", 100), a_pod("urgent", gpus=2, priorityClassName="urgent"))
 
     kube.wait(lambda: "EvictionRefused" in str(kube.events(first["metadata"]["name"])), "the refusal")
     kube.wait_pending("urgent", "0/1 nodes")

@@ -18,9 +18,8 @@ from berth.errors import InvalidField
 from berth.sandbox.cluster import run_sandbox
 from tests.support.jobs import a_queued_job, submit
 from tests.support.kube import Kube, SharedOperator
-from tests.support.manifests import a_container, a_node, a_pod, a_queue
+from tests.support.manifests import a_class, a_container, a_node, a_pod, a_queue
 from tests.support.plugins import a_limit_range, a_resource_quota, a_runtime_class, a_service_account
-from tests.support.why import a_class
 
 GPUS = f"requests.{names.GPU}"
 TAINT = {"key": names.GPU, "value": "present", "effect": "NoSchedule"}

@@ -4,7 +4,7 @@ import pytest
 
 from berth.sandbox.kubelets import TERMINATE_AFTER
 from tests.support.live import refusing, staying, wait_event, wait_status
-from tests.support.manifests import a_deployment, a_group, a_node, a_pod
+from tests.support.manifests import a_class, a_deployment, a_group, a_node, a_pod
 
 HIGH = {"priorityClassName": "high"}
 
@@ -12,8 +12,7 @@ HIGH = {"priorityClassName": "high"}
 @pytest.fixture(autouse=True)
 def priority_classes(kube):
     for name, policy in {"high": "PreemptLowerPriority", "patient": "Never"}.items():
-        kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": name}}
-        kube.create(kind | {"value": 1000, "preemptionPolicy": policy})
+        kube.create(a_class(name, 1000) | {"preemptionPolicy": policy})
 
 
 def run(kube, *pods):

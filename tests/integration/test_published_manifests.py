@@ -4,6 +4,7 @@ Only the controllers of Kubernetes itself run here, so the test makes the Jobs a
 """
 
 from berth.api import names
+from berth.cluster.installed import CRDS
 from berth.cluster.raw import dig
 from berth.convert.conversion import convert
 from berth.convert.source import Options
@@ -16,7 +17,6 @@ from tests.support.jobs import QueuedJob
 from tests.support.manifests import a_node, a_queue
 from tests.support.versions import published_crd
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 # What the published ones don't show of a Volcano Job.
 POLICIES = [{"exitCode": 3, "action": "RestartTask"}, {"event": "*", "action": "RestartJob"}]
 EVERY_FEATURE = a_volcano_job(

@@ -4,13 +4,13 @@ import pytest
 import yaml
 
 from berth.api import names
+from berth.cluster.installed import CRDS
 from berth.jobs.replicas.registry import OWNER_KINDS
 from berth.sandbox.examples import load_examples
 from tests.support.jobs import a_crd, a_queued_job
 from tests.support.manifests import a_deployment, a_node, a_pod, a_queue
 from tests.support.serving import LWS, an_lws, lws_pod, queued
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 EXAMPLES = {each.path.stem.partition("-")[2]: each.manifests for each in load_examples("serving")}
 
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from berth.api import names
 from tests.support.jobs import a_queued_job
-from tests.support.manifests import a_deployment, a_group, a_node, a_pod, a_queue, a_quota
-from tests.support.why import a_class
+from tests.support.manifests import a_class, a_deployment, a_group, a_node, a_pod, a_queue, a_quota
 
 CARDS = 4
 

@@ -127,7 +127,8 @@ def a_policy(name, **spec):
 
 
 def a_class(name, value):
-    return {"kind": "PriorityClass", "metadata": {"name": name}, "value": value}
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return kind | {"metadata": {"name": name}, "value": value}
 
 
 def a_budget(allowed):

@@ -16,6 +16,10 @@ def queued(manifest, queue):
     return manifest | {"metadata": metadata | {"labels": labels}}
 
 
+def on_hold(manifest, value="true"):
+    return manifest | {"metadata": manifest["metadata"] | {"annotations": {names.HOLD: value}}}
+
+
 def a_template(**asks):
     return {"spec": a_pod("", **asks)["spec"]}
 

@@ -6,17 +6,8 @@ from berth.whatif.snapshot import Settings, Snapshot
 from berth.whatif.world import World
 from berth.why.explain import explain
 from berth.why.subject import Subject, parse_subject
+from berth.why.text import lines_of
 from tests.support.core import START
-
-
-def a_class(name, value):
-    metadata = {"name": name}
-    return {
-        "apiVersion": "scheduling.k8s.io/v1",
-        "kind": "PriorityClass",
-        "metadata": metadata,
-        "value": value,
-    }
 
 
 def running_for(duration):
@@ -52,3 +43,11 @@ def snapshot_after(*waves, settle=True):
 def ask(snapshot, what, namespace="default"):
     kind, name = parse_subject([what])
     return explain(snapshot, Subject(kind, namespace, name))
+
+
+def summaries(told):
+    return [each.summary for each in told.suggestions]
+
+
+def text_of(told):
+    return "".join(f"{line}\n" for line in lines_of(told, 0))

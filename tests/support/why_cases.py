@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from berth.api import names
 from tests.support.jobs import a_queued_job
-from tests.support.manifests import a_deployment, a_group, a_node, a_pod, a_policy, a_queue, a_quota
-from tests.support.why import a_class, running_for
+from tests.support.manifests import a_class, a_deployment, a_group, a_node, a_pod, a_policy, a_queue, a_quota
+from tests.support.why import running_for
 
 
 class Waiter(NamedTuple):

@@ -16,8 +16,8 @@ from berth.why.report import DeviceHolder, DeviceShortage, Explanation, Move, Pa
 from berth.why.subject import Objects, Subject, parse_subject
 from berth.why.text import lines_of
 from tests.support.jobs import a_queued_job
-from tests.support.manifests import a_node, a_pod, a_queue, a_quota
-from tests.support.why import a_class, ask, snapshot_after
+from tests.support.manifests import a_class, a_node, a_pod, a_queue, a_quota
+from tests.support.why import ask, snapshot_after
 from tests.support.why_cases import WAITERS, Waiter
 
 OTHER = "secret-team"

@@ -14,9 +14,9 @@ from berth.whatif import kinds
 from berth.whatif.snapshot import read_snapshot, snapshot_lines
 from berth.whatif.world import World
 from tests.support.jobs import a_custom_job, a_queued_job, a_replicated_job, a_tf_job
-from tests.support.manifests import a_deployment, a_group, a_node, a_pod, a_queue
+from tests.support.manifests import a_class, a_deployment, a_group, a_node, a_pod, a_queue
 from tests.support.plugins import a_limit_range, a_resource_quota, a_runtime_class
-from tests.support.why import a_class, ask, snapshot_after
+from tests.support.why import ask, snapshot_after
 
 GPUS = f"requests.{names.GPU}"
 

@@ -10,17 +10,13 @@ from berth.sandbox.nodes import spot_node, virtual_node
 from tests.support.core import START, Scenario
 from tests.support.machines import a_machine, a_pinned_pod, bridged_pairs, cache_groups
 from tests.support.manifests import a_group, a_node, a_pod, a_queue
-from tests.support.queues import Jobs
+from tests.support.queues import Jobs, lasting
 from tests.support.teams import a_team, restarted
 from tests.support.tiers import a_fleet, three_tiers, tiers_of, web
 
 HOUR = 3600
 WEB = {"labels": {"app": "web"}, "cpu": 2}
 PINNED = {names.CPU_POLICY: "Pinned", names.NUMA_POLICY: "SingleNUMANode"}
-
-
-def lasting(runtime):
-    return {"expectedRuntime": runtime}
 
 
 def after_a_restart(cluster):

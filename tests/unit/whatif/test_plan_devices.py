@@ -16,8 +16,8 @@ from tests.support import dra
 from tests.support.conversions import reading
 from tests.support.dra import a_claim_template, a_request, a_resource_claim, from_template, with_claim
 from tests.support.jobs import a_queued_job
-from tests.support.manifests import a_deployment, a_pod, a_queue
-from tests.support.why import a_class, snapshot_after
+from tests.support.manifests import a_class, a_deployment, a_pod, a_queue
+from tests.support.why import snapshot_after
 
 ONE = from_template("one")
 BASE = [*dra.nvidia_classes(), *dra.dra_node("n", 2), a_claim_template("one")]

@@ -6,11 +6,10 @@ from berth.whatif.kinds import JOB, POD
 from berth.why.explain import explain
 from berth.why.published import explain_published
 from berth.why.subject import Objects, Subject
-from berth.why.text import lines_of
 from tests.support.docs import transcripts
 from tests.support.jobs import a_queued_job
 from tests.support.manifests import a_deployment, a_node, a_pod, a_queue
-from tests.support.why import ask, snapshot_after
+from tests.support.why import ask, snapshot_after, text_of
 
 TRAIN = Subject("Job", "default", "train")
 
@@ -41,10 +40,6 @@ def set_status(snapshot, at, phase, container=None, **more):
 def end_job(snapshot, outcome, reason):
     conditions = [{"type": outcome, "status": "True", "reason": reason}]
     snapshot.objects[JOB][0] = JOB.pruned(snapshot.objects[JOB][0] | {"status": {"conditions": conditions}})
-
-
-def text_of(told):
-    return "\n".join(lines_of(told, 0)) + "\n"
 
 
 def test_a_failed_job_gives_the_pod_that_failed_first():

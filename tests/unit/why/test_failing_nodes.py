@@ -6,20 +6,15 @@ from berth.api import names
 from berth.whatif.plan import Request, make_plan
 from berth.why.published import explain_published
 from berth.why.subject import Objects, Subject
-from berth.why.text import lines_of
 from tests.support import dra
 from tests.support.agents import disabling, reporting, unregistered
 from tests.support.conversions import reading
 from tests.support.jobs import a_queued_job
 from tests.support.manifests import a_node, a_pod, a_queue
-from tests.support.why import ask, snapshot_after
+from tests.support.why import ask, snapshot_after, text_of
 
 N1 = a_node("n1", cards=["16Gi"] * 2)
 N2 = a_node("n2", cards=["16Gi"] * 2)
-
-
-def text_of(told):
-    return "\n".join(lines_of(told, 0))
 
 
 def test_a_pod_that_waits_for_the_agent_is_told_nothing_else():

@@ -12,15 +12,11 @@ from berth.why.subject import Subject
 from tests.support.jobs import a_queued_job
 from tests.support.manifests import a_group, a_node, a_pod, a_queue
 from tests.support.teams import a_team
-from tests.support.why import ask, running_for, snapshot_after
+from tests.support.why import ask, running_for, snapshot_after, summaries
 
 
 def named(told):
     return [(each.namespace, each.name, each.standing, each.protection) for each in told.in_the_way]
-
-
-def summaries(told):
-    return [each.summary for each in told.suggestions]
 
 
 def test_the_budget_that_shields_a_borrower_is_named_and_can_be_loosened():

@@ -15,7 +15,7 @@ from tests.support.core import START
 from tests.support.docs import blocks, transcripts
 from tests.support.jobs import a_queued_job
 from tests.support.manifests import a_group, a_job, a_node, a_pod, a_queue, a_quota
-from tests.support.why import ask, running_for, snapshot_after
+from tests.support.why import ask, running_for, snapshot_after, summaries
 from tests.support.why_cases import (
     fragmented,
     gang_too_large,
@@ -37,10 +37,6 @@ def lending():
 def told_of(case):
     waiter = case("default")
     return ask(snapshot_after(*waiter.waves), waiter.subject)
-
-
-def summaries(told):
-    return [each.summary for each in told.suggestions]
 
 
 def saved(tmp_path, *waves):

@@ -6,13 +6,12 @@ import pytest
 
 from berth.api import names
 from berth.whatif import kinds
-from berth.why.text import lines_of
 from tests.support import dra
 from tests.support.docs import transcripts
 from tests.support.dra import a_claim_template, a_request, a_resource_claim, from_template, with_claim
 from tests.support.jobs import a_queued_job
 from tests.support.manifests import a_deployment, a_group, a_job, a_node, a_pod, a_queue, a_quota
-from tests.support.why import ask, snapshot_after
+from tests.support.why import ask, snapshot_after, summaries, text_of
 
 ONE, TWO = from_template("one"), from_template("two")
 BASE = [*dra.nvidia_classes(), a_claim_template("one"), a_claim_template("two", a_request(count=2))]
@@ -20,14 +19,6 @@ BASE = [*dra.nvidia_classes(), a_claim_template("one"), a_claim_template("two", 
 
 def on(node, name, **more):
     return a_pod(name, nodeSelector={names.HOSTNAME: node}, **ONE, **more)
-
-
-def summaries(told):
-    return [each.summary for each in told.suggestions]
-
-
-def text_of(told):
-    return "\n".join(lines_of(told, 0))
 
 
 def holders(told):
@@ -54,7 +45,7 @@ def test_it_names_the_request_the_holders_and_what_would_help():
         "ask for 1 instead of 2 devices in request gpu of ResourceClaimTemplate two",
         "add 1 node like dra-1",
     ]
-    assert transcripts("dra.md")["berth why pod/train"] == text_of(told) + "\n"
+    assert transcripts("dra.md")["berth why pod/train"] == text_of(told)
 
 
 @pytest.mark.parametrize(
