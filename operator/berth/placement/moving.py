@@ -7,18 +7,8 @@ Find the seats with `moves.seats.relocate`, in a transaction that is rolled back
 from berth.placement import evicting
 from berth.placement.context import Context
 from berth.placement.decisions import Decision, Evict
-from berth.placement.model import Pod
 from berth.placement.model.moves import Move, Purpose
 from berth.placement.moves.seats import Relocation
-
-
-def can_move(core: Context, pod: Pod, now: float) -> bool:
-    """Whether it should is the caller's policy. So are `affordable` and `core.moves.room_for`."""
-    return (
-        core.moves.would_be_replaced(pod)
-        and core.is_bound(pod)
-        and pod.uid not in core.restraints(now).spared
-    )
 
 
 def begin(

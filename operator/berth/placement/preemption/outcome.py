@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from berth.api.text import counted
 from berth.placement.decisions import Decision, Evict
 from berth.placement.gangs.gang import Gang
 from berth.placement.model import Pod
@@ -53,8 +54,6 @@ def as_reported(why: Rejection, decisions: Iterable[Decision]) -> Rejection:
     """The cause of a gang for which evictions are only reported."""
     count = sum(len(each.victims) for each in decisions if isinstance(each, Evict))
     note = (
-        f"Berth would evict {count} pod{'s' * (count > 1)} for it, and is set only to report"
-        if count
-        else why.note
+        f"Berth would evict {counted(count, 'pod')} for it, and is set only to report" if count else why.note
     )
     return replace(why, note=note, wakes=why.wakes | {Change.VICTIMS, Quota})

@@ -155,7 +155,7 @@ def test_only_a_pod_that_would_be_made_again_can_move(pod, can):
     done = replica("done", kind="Job", of="work-queue", node="n1")
     cluster = Scenario(a_node("n1"), a_group("g", 1), done).finish("done").schedule(pod)
 
-    assert moving.can_move(cluster.scheduler._core, running(cluster, "old"), cluster.now) is can
+    assert cluster.scheduler._core.moves.would_be_replaced(running(cluster, "old")) is can
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"underWay": [{}]}', '{"past": [["x"]]}'])
