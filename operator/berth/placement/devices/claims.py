@@ -13,6 +13,7 @@ from berth.placement.devices.gpus import model_allowed
 from berth.placement.model import GpuAsk, GpuPolicy, Pod, Shape
 from berth.placement.rejections import Reason, Rejection
 from berth.placement.state.cluster import Cluster, Ledger
+from berth.placement.state.indexes import unlist
 from berth.placement.state.node_state import NodeState, card_charges
 
 
@@ -40,9 +41,7 @@ class ClaimHolders(Ledger):
 
     def remove(self, pod: Pod, node: NodeState) -> None:
         if claim := pod.claim:
-            del self._pods[claim][pod.uid]
-            if not self._pods[claim]:
-                del self._pods[claim]
+            unlist(self._pods, claim, pod.uid)
 
     def pods(self, claim: str) -> list[Pod]:
         return list(self._pods.get(claim, {}).values())

@@ -7,6 +7,7 @@ from berth.placement.model import Pod
 from berth.placement.model.constraints import PodTerm, Requirement, selects
 from berth.placement.model.namespaces import Namespace
 from berth.placement.state.catalog import Catalog
+from berth.placement.state.indexes import unlist
 
 # A namespace, a label's key and its value. An empty namespace or key stands for any.
 Mark = tuple[str, str, str]
@@ -97,9 +98,7 @@ class SelectorIndex:
 
     def remove(self, selector: PodSelector) -> None:
         for mark in self._marks.pop(selector):
-            del self._by_mark[mark][selector]
-            if not self._by_mark[mark]:
-                del self._by_mark[mark]
+            unlist(self._by_mark, mark, selector)
 
     def matching(self, catalog: Catalog, pod: Pod) -> list[PodSelector]:
         if not self._by_mark:

@@ -8,6 +8,7 @@ from berth.placement.rules.volumes.model import Capacity, ReportsCapacity, Stora
 from berth.placement.rules.volumes.reach import Reach
 from berth.placement.rules.volumes.shelf import Shelf
 from berth.placement.state.cluster import Cluster
+from berth.placement.state.indexes import unlist
 from berth.placement.state.node_table import Ints, Mask, clamp
 
 
@@ -80,11 +81,11 @@ class Supply:
             return
         if (old := self._known.pop(name, None)) is not None:
             if old.free:
-                _discard(self._free, old.storage_class, name)
+                unlist(self._free, old.storage_class, name)
                 if shelf := self._shelves.get(old.storage_class):
                     shelf.set_open(name, False)
             else:
-                _discard(self._kept, old.claim, name)
+                unlist(self._kept, old.claim, name)
         volume = self._catalog.get(Volume, name)
         if volume is not None and volume.free:
             self._known[name] = self._free[volume.storage_class][name] = volume
@@ -92,9 +93,3 @@ class Supply:
             self._shelves.pop(volume.storage_class, None)
         elif volume is not None and volume.claim:
             self._known[name] = self._kept[volume.claim][name] = volume
-
-
-def _discard(index: dict[str, dict[str, Volume]], key: str, name: str) -> None:
-    del index[key][name]
-    if not index[key]:
-        del index[key]

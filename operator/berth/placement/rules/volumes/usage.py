@@ -16,6 +16,7 @@ from berth.placement.rules.volumes.model import (
 )
 from berth.placement.state.catalog import Catalog
 from berth.placement.state.cluster import Cluster, Ledger
+from berth.placement.state.indexes import unlist
 from berth.placement.state.node_state import NodeState
 from berth.placement.state.node_table import LARGEST, Ints, Mask, Rows
 
@@ -35,9 +36,7 @@ class Users(Ledger):
 
     def remove(self, pod: Pod, node: NodeState) -> None:
         for key in self._keys(pod):
-            del self._users[key][pod.uid]
-            if not self._users[key]:
-                del self._users[key]
+            unlist(self._users, key, pod.uid)
 
     def others(self, key: str, pod: Pod) -> Iterator[Pod]:
         """The other pods that use the claim with this key, or the inline disk with this identity."""
@@ -111,9 +110,7 @@ class AttachRoom(Ledger):
             self._mark(key)
         elif kind is Attachment:
             if old := self._attachments.pop(key, None):
-                del self._attached_to[old.node][key]
-                if not self._attached_to[old.node]:
-                    del self._attached_to[old.node]
+                unlist(self._attached_to, old.node, key)
                 self._mark(old.node)
             if new := self.cluster.catalog.get(Attachment, key):
                 self._attachments[key] = self._attached_to[new.node][key] = new
