@@ -17,7 +17,7 @@ PARTS: dict[str, tuple[str, Callable[[int, float], Iterator[Figure]]]] = {
     "core": ("The core alone: 5,000 nodes, 40,000 GPUs, 150,000 pods", core.measure),
     "backlog": ("The core's CPU for one unrelated pod ending and one arriving", backlog.measure),
     "steps": ("The core alone: the lives of jobs of 20,000 pods", steps.measure),
-    "footprint": ("The operator: 5,000 nodes and 50,000 pods", footprint.measure),
+    "footprint": ("The operator: 5,000 nodes and 150,000 pods", footprint.measure),
 }
 
 

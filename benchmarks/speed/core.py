@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count, islice
 from multiprocessing import get_context
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -16,7 +16,7 @@ from msgspec import structs
 from benchmarks.report import Figure, medians
 from benchmarks.speed import manifests
 from benchmarks.speed.cluster import peak_mib
-from benchmarks.speed.manifests import CARDS, RACK, asks
+from benchmarks.speed.manifests import CARDS, MIX, PODS_PER_NODE, RACK, asks
 from berth.api import names
 from berth.cluster.nodes import read_node
 from berth.cluster.objects import NodeObject, PodObject
@@ -31,28 +31,12 @@ from berth.placement.quotas.units import CARD
 from berth.placement.scheduler import Scheduler
 
 NODES = 5000
-PODS_PER_NODE = 30
 TEAMS = 100
 _MOST_REPLICAS = 64
 # So many pods, of about 150 workloads, arrive in random order.
 _INTERLEAVED = 5000
 _OWNER = "owner"
 _NOW = 1e6
-# Each kind of pod with its part of all pods. Together they ask for about 85% of the cards.
-_MIX: tuple[tuple[float, dict[str, Any]], ...] = (
-    (26, {"cpu": 1}),
-    (16, {"cpu": 2}),
-    (8, {"cpu": 4}),
-    (12, {"percent": 10, "cpu": 1}),
-    (10, {"percent": 25, "cpu": 2}),
-    (4, {"percent": 50}),
-    (8, {"memory_gib": 8, "cpu": 1}),
-    (6, {"memory_gib": 24, "cpu": 2}),
-    (6, {"gpus": 1, "cpu": 8}),
-    (1.5, {"gpus": 2, "cpu": 16}),
-    (0.5, {"gpus": 4, "cpu": 32}),
-    (0.25, {"gpus": 8, "cpu": 64}),
-)
 
 
 class Pass(NamedTuple):
@@ -91,7 +75,7 @@ class Bench:
         pods: list[tuple[Pod, str, Mapping[str, str]]] = []
         while left:
             replicas = min(left, chance.randint(1, _MOST_REPLICAS))
-            [(_, asked)] = chance.choices(_MIX, [part for part, _ in _MIX])
+            [(_, asked)] = chance.choices(MIX, [part for part, _ in MIX])
             like = _like(f"example.com/app-{left}:1", **asked)
             pods += [(like, f"team-{chance.randrange(TEAMS)}", {"app": f"app-{left}"})] * replicas
             left -= replicas

@@ -1,6 +1,7 @@
 """The operator's memory on a large cluster, and how long admission and the Lease wait while it works."""
 
 import asyncio
+import random
 import ssl
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import aiohttp
 
 from benchmarks.report import Figure, medians
 from benchmarks.speed.cluster import Live, cpu_seconds, peak_mib, stored, until_idle
-from benchmarks.speed.manifests import asks, gpu_node, pod
+from benchmarks.speed.manifests import MIX, PODS_PER_NODE, asks, gpu_node, pod
 from berth.admission.webhooks import NAMESPACE
 from berth.cluster.client import Json
 from berth.cluster.lease import LeaseSettings
@@ -22,19 +23,24 @@ from berth.sandbox import pki
 from berth.sandbox.process import LOOPBACK, free_port
 
 NODES = 5000
-PODS_PER_NODE = 10
 _REPLICAS = 50
-_KINDS = ({"cpu": 2}, {"gpus": 1}, {"percent": 25}, {"memory_gib": 24}, {"gpus": 2, "cpu": 8})
 _REVIEW_PAUSE = 0.05
 
 
 async def _fill(nodes: int, live: Live) -> None:
     """Workloads, each with labels and an image of its own."""
 
+    # Each kind gets its exact part of the workloads, so that even a few of them fit.
+    apps, chance = -(-nodes * PODS_PER_NODE // _REPLICAS), random.Random(0)
+    whole = sum(part for part, _ in MIX)
+    kinds = [asked for part, asked in MIX for _ in range(int(apps * part / whole))]
+    kinds += [MIX[0][1]] * (apps - len(kinds))
+    chance.shuffle(kinds)
+
     def member(number: int) -> Json:
         app = number // _REPLICAS
         labels = {"app": f"app-{app}", "pod-template-hash": f"{app:010x}", "team": f"team-{app % 100}"}
-        resources = asks(**_KINDS[app % len(_KINDS)])
+        resources = asks(**kinds[app])
         return pod(f"app-{app}-{number}", resources, labels=labels, image=f"example.com/app-{app}:1")
 
     await live.create(map(gpu_node, range(nodes)))

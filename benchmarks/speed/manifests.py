@@ -1,6 +1,7 @@
 """The nodes and pods that the speed benchmarks share."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from berth.api import names
 from berth.cluster.client import Json
@@ -12,6 +13,22 @@ RACK = "example.com/rack"
 ZONE = "topology.kubernetes.io/zone"
 _NODES_IN_A_RACK = 20
 _ZONES = 5
+PODS_PER_NODE = 30
+# Each kind of pod with its part of all pods. Together they ask for about 85% of the cards.
+MIX: tuple[tuple[float, dict[str, Any]], ...] = (
+    (26, {"cpu": 1}),
+    (16, {"cpu": 2}),
+    (8, {"cpu": 4}),
+    (12, {"percent": 10, "cpu": 1}),
+    (10, {"percent": 25, "cpu": 2}),
+    (4, {"percent": 50}),
+    (8, {"memory_gib": 8, "cpu": 1}),
+    (6, {"memory_gib": 24, "cpu": 2}),
+    (6, {"gpus": 1, "cpu": 8}),
+    (1.5, {"gpus": 2, "cpu": 16}),
+    (0.5, {"gpus": 4, "cpu": 32}),
+    (0.25, {"gpus": 8, "cpu": 64}),
+)
 
 
 def gpu_node(number: int) -> Json:

@@ -61,16 +61,16 @@ def read_pod(pod: PodObject, scheduler_names: Collection[str] = (names.SCHEDULER
     return Pod(
         uid=metadata.uid,
         name=metadata.name,
-        namespace=metadata.namespace,
+        namespace=_shared(metadata.namespace),
         shape=shape,
-        labels=labels,
+        labels=_shared_labels(tuple(labels.items())),
         annotations=_kept(metadata.annotations) if ours else _NO_ANNOTATIONS,
         controlled=any(
             each.controller and each.kind in _REPLACING_OWNERS for each in metadata.owner_references
         ),
         daemon=any(each.kind in ("DaemonSet", "Node") for each in metadata.owner_references),
-        owner=controller.uid if controller else "",
-        owner_kind=controller.kind if controller else "",
+        owner=_shared(controller.uid) if controller else "",
+        owner_kind=_shared(controller.kind) if controller else "",
         revision=_revision(metadata),
         created=created,
         priority=spec.priority,
@@ -81,7 +81,7 @@ def read_pod(pod: PodObject, scheduler_names: Collection[str] = (names.SCHEDULER
         ephemeral_claims=ephemeral,
         disks=tuple(inline_disks(spec.volumes)),
         resource_claims=pod_claims(pod),
-        node=spec.node_name,
+        node=_shared(spec.node_name),
         allocation=allocation,
         nominated_node=status.nominated_node_name,
         started=(seconds(scheduled.last_transition_time if scheduled else None) or created)
@@ -97,13 +97,25 @@ def read_pod(pod: PodObject, scheduler_names: Collection[str] = (names.SCHEDULER
     )
 
 
+@lru_cache(maxsize=16384)
+def _shared(text: str) -> str:
+    """An equal string that other pods have, to save memory. `sys.intern` would keep it for ever."""
+    return text
+
+
+@lru_cache(maxsize=4096)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {key: _shared(value) for key, value in labels}
+
+
 def _revision(metadata: Metadata) -> tuple[str, str] | None:
     for owner in metadata.owner_references:
         if owner.kind == "StatefulSet":
             return owner.uid, metadata.labels.get("controller-revision-hash", "")
         # A Deployment names each ReplicaSet after itself and the template's hash.
         if owner.kind == "ReplicaSet" and (revision := metadata.labels.get("pod-template-hash")):
-            return key_of(metadata.namespace, owner.name.removesuffix(f"-{revision}")), revision
+            deployment = key_of(metadata.namespace, owner.name.removesuffix(f"-{revision}"))
+            return _shared(deployment), _shared(revision)
     return None
 
 

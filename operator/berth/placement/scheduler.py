@@ -246,7 +246,11 @@ class Scheduler:
             self._core.grace_periods.set(pod.uid, pod.grace_ends + PATIENCE_SECONDS)
         if before != pod or pod.uid in self.assumed:
             self._stop_waiting(pod.uid)
-            self.cluster.put(pod)
+            if before and structs.replace(before, started=pod.started) == pod:
+                # The API server confirms a bind.
+                self.cluster.start(pod.uid, pod.started)
+            else:
+                self.cluster.put(pod)
             self._changes.placed_pod_changed(before, pod)
             if pod.resource_claims:
                 self._core.claims.pods_changed(pod)
