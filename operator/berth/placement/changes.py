@@ -40,6 +40,8 @@ class Changes:
         self.hopeless: set[str] = set()
         # Whether the queues have news. The action `ReleaseJobs` takes it.
         self.review_due = False
+        # Whether pods have left, which may be news to them; and whether a head may have new victims.
+        self.pods_left = self.victims_for_heads = False
         # Called with each pod that came, went or changed, while the change is being made.
         self.pod_observers: list[Callable[[Pod], None]] = []
         # News that would wake many at every bind, and so is passed on only when the backlog is empty.
@@ -104,7 +106,7 @@ class Changes:
         if before is None or before.held or relabelled or before.node != after.node:
             self.room_taken()
         if before is not None and (relabelled or not _same_room(before, after)):
-            self.room_freed()
+            self.room_freed(by_pods=not relabelled)
         if relabelled:
             self._backlog.wake(Change.RELABEL)
 
@@ -114,12 +116,15 @@ class Changes:
         if self._catalog.all(Quota):
             self._deferred.add(Change.VICTIMS)
 
-    def room_freed(self) -> None:
+    def room_freed(self, *, by_pods: bool = False) -> None:
+        """`by_pods` says that nothing has happened but what the placed pods show."""
         self.findings.pods.clear()
         self._backlog.wake(Change.ROOM)
         self.reseat_due |= self.unseated
         if self._catalog.all(Queue):
-            self.review_afresh()
+            self.pods_left |= by_pods
+            if not by_pods:
+                self.review_afresh()
 
     def idleness_changed(self, namespace: str, *, opens_evictions: bool) -> None:
         """A pod was warned or is at work again, or it or its replacement has a new right."""
@@ -154,6 +159,7 @@ class Changes:
         self.stale_status.add((Group, key))
         self._demand_changed(key.partition("/")[0])
         if has_spare_members:
+            self.victims_for_heads = True
             self._deferred.add(Change.VICTIMS)
 
     def line_changed(self, key: str) -> None:
@@ -181,8 +187,10 @@ class Changes:
         if (due := self.next_due()) is not None and now >= due:
             news.add(Change.VICTIMS)
             self._victims_checked = now
-            self.review_due |= bool(self.findings.first_in_line)
-            self.findings.first_in_line.clear()
+            if self.victims_for_heads:
+                self.review_due |= bool(self.findings.first_in_line)
+                self.findings.first_in_line.clear()
+            self.victims_for_heads = False
         self._deferred -= news
         self._backlog.wake(*news)
         return bool(news)

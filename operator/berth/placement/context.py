@@ -131,4 +131,4 @@ class Context:
         if (pod := self.cluster.pods.get(uid)) is not None:
             self.cluster.drop(uid)
             self.changes.pods_changed(pod)
-            self.changes.room_freed()
+            self.changes.room_freed(by_pods=True)

@@ -1,7 +1,7 @@
 """What earlier attempts found, so that they aren't repeated. `Changes` says when each part is dropped."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from berth.placement.model import Shape
@@ -13,7 +13,7 @@ class Findings:
     # Lone pods that were turned down, by signature.
     pods: dict[Hashable, Rejection] = field(default_factory=dict)
     # Tickets that were turned down, by signature and the reservations that they would outlast.
-    tickets: dict[Hashable, Rejection] = field(default_factory=dict)
+    tickets: dict[tuple[Hashable, ...], Rejection] = field(default_factory=dict)
     # By key: the tickets that have had their chance to evict, and those of them that lack nodes.
     first_in_line: dict[str, Rejection] = field(default_factory=dict)
     short_of_room: dict[str, Rejection] = field(default_factory=dict)
@@ -25,6 +25,15 @@ class Findings:
     room: dict[Shape, int] = field(default_factory=dict)
     # When the next job that went ahead reaches its declared end.
     next_overrun: float = math.inf
+
+    @property
+    def are_dropped(self) -> bool:
+        """Whether the queues know nothing that freed room could outdate."""
+        return not (self.tickets or self.first_in_line or self.planned or self.room)
+
+    def forget_trials(self, of_signature: Callable[[Hashable], bool]) -> None:
+        for key in [key for key in self.tickets if of_signature(key[0])]:
+            del self.tickets[key]
 
     def room_changed(self) -> None:
         """Drops what the queues have found, but for what no freed room could change."""

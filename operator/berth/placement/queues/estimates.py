@@ -13,6 +13,7 @@ from berth.placement.gangs.groups import Group, Members, edit_progress
 from berth.placement.model import Node, Pod
 from berth.placement.pending.findings import Findings
 from berth.placement.preemption.options import AttemptOptions
+from berth.placement.queues.effort import Effort, Unfinished
 from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.learning import note_turn
 from berth.placement.queues.line import Line
@@ -37,6 +38,7 @@ _MOST_WORK = 1500
 _COPIED_IN_A_STEP = 64
 # Each of these many placed pods makes a review cost one unit more.
 _PODS_IN_A_UNIT = 2000
+_EFFORT_IN_A_UNIT = 100
 
 
 class Start(NamedTuple):
@@ -84,26 +86,29 @@ class Estimator:
         self._placeholders = Placeholders(cluster)
 
     def steps(self) -> Iterator[None]:
-        """Each step is one review at most. `starts` fills in the order of time."""
+        """Each step is one slice of a review at most. `starts` fills in the order of time."""
         if not self._tickets:
             return
         yield from self._copy()
         limit = self.work + _MOST_WORK
         self._endings = [each for each in self._endings if each.key not in self._tickets]
         self._go_to(self._time)
+        effort = Effort(self._cluster)
         while self._tickets and self.work < limit and self._time < math.inf:
-            self.work += 1 + len(self._cluster.pods) / _PODS_IN_A_UNIT
-            review = Review(
-                self._finder, self._feasibility, self._findings, replace(self._given, now=self._time)
-            )
+            given = replace(self._given, now=self._time)
+            review = Review(self._finder, self._feasibility, self._findings, given, current := effort)
             try:
                 self._play(review)
+                effort = Effort(self._cluster)
+            except Unfinished:
+                pass
             except Exception as error:
                 self._errors.append(error)
                 if (ticket := self._tickets.get(review.trials.at_hand)) is None:
                     return
                 self._leave_line(ticket)
                 self._remove([each for each in self._cluster.pods.values() if each.group == ticket.key])
+            self.work += max(1 + len(self._cluster.pods) / _PODS_IN_A_UNIT, current.spent / _EFFORT_IN_A_UNIT)
             yield
 
     def _copy(self) -> Iterator[None]:

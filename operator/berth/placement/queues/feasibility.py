@@ -7,6 +7,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from berth.placement.fit.pod import SeatFinder
+from berth.placement.queues.effort import Effort
 from berth.placement.queues.planning import seats_for
 from berth.placement.queues.ticket import Ticket
 from berth.placement.rejections import Reason, Rejection
@@ -22,9 +23,11 @@ class Feasibility:
         self._uncordoned = _Twin(finder, uncordoned=True)
         self._verdicts = verdicts
 
-    def never(self, ticket: Ticket, *, needs_nodes: bool) -> Rejection | None:
+    def never(self, ticket: Ticket, effort: Effort | None = None, *, needs_nodes: bool) -> Rejection | None:
         key = (ticket.signature, needs_nodes)
         if key not in self._verdicts:
+            if effort:
+                effort.before_trial(ticket.largest.needs.total())
             self._verdicts[key] = self._judge(ticket, needs_nodes)
         return self._verdicts[key]
 

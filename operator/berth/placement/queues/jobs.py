@@ -53,6 +53,8 @@ class Queues:
         self.status = QueueStatus(self.lines, changes)
         self._learning = Learning(cluster.catalog, changes)
         self.tickets: dict[str, Ticket] = {}
+        # Moves whenever a ticket comes or goes.
+        self.edits = 0
         self.back_offs = Timers()
         self.start_deadlines = Timers()
         # When each run is warned of its queue's limit, and after that when it is stopped.
@@ -133,6 +135,7 @@ class Queues:
     def _take_ticket(self, key: str) -> None:
         if ticket := self.tickets.pop(key, None):
             self.lines[ticket.group.queue].remove(ticket)
+            self.edits += 1
             self._cluster.ledger(Reservations).kept.pop(key, None)
             self._changes.line_changed(key)
 
@@ -153,6 +156,7 @@ class Queues:
         else:
             self.tickets[key] = ticket
             line.add(ticket)
+            self.edits += 1
             self._learning.waits(ticket)
             self._changes.line_changed(key)
 
@@ -221,6 +225,10 @@ class Queues:
             rates = rates_of_many(self._cluster.ledger(Members).census(key).holders())
             released = progress_of(self._catalog, key).admitted_at or now
             self.lines[self._queue_of[key]].past_use.set_rates(key, rates, now, released=released)
+
+    def has_member(self, pod: Pod) -> bool:
+        """Whether the pod is of a job that waits or is released."""
+        return pod.group in self._queue_of
 
     def _is_released(self, key: str) -> bool:
         return key in self._queue_of and key in self.lines[self._queue_of[key]].released

@@ -1,22 +1,21 @@
 """Finding a blocked job's earliest start, by letting running work end in the order that it should."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from berth.placement.fit.pod import SeatFinder
-from berth.placement.gangs.groups import Group, Needed, beyond_minimum
 from berth.placement.model import Pod
+from berth.placement.queues.endings import Endings
 from berth.placement.queues.ticket import Ticket
 from berth.placement.quotas.charges import total
 from berth.placement.quotas.usage import Usage
 from berth.placement.rejections import Rejection
 from berth.placement.reservations.past_runs import PastRuns
 from berth.placement.reservations.reservations import Reservation, Reservations
-from berth.placement.reservations.runtimes import Ending, ExpectedEnds
+from berth.placement.reservations.runtimes import Ending
 from berth.placement.rooms.search import SeatSearch
 from berth.placement.state.node_table import Ints, NodeTable, clamp
 
@@ -45,7 +44,8 @@ class Start(NamedTuple):
 
 
 class Planner:
-    def __init__(self, finder: SeatFinder, ticket: Ticket, now: float, *, needs_nodes: bool) -> None:
+    def __init__(self, finder: SeatFinder, ticket: Ticket, to_end: Endings, *, needs_nodes: bool) -> None:
+        self._to_end, now = to_end, to_end.now
         self._finder = finder
         self._cluster = finder.cluster
         self._ticket = ticket
@@ -54,8 +54,7 @@ class Planner:
         past = self._cluster.catalog.get(PastRuns, ticket.group.queue)
         self._predicts_until = past.trusted_until(int(ticket.created)) if past else -math.inf
         self._predicts = now < self._predicts_until
-        endings = self._cluster.ledger(ExpectedEnds).in_order(now, predicts=self._predicts)
-        self.endings = [each for each in endings if each.key != ticket.key]
+        self.endings = [each for each in to_end.in_order(predicts=self._predicts) if each.key != ticket.key]
 
     def reserve(self, known: Reservation | None, retry_at: float | None) -> Reservation | None:
         """None if the job wouldn't fit even with all that is expected to end gone.
@@ -79,13 +78,8 @@ class Planner:
 
     def _bar_further_pods(self, reservation: Reservation) -> None:
         """Pods beyond a job's minimum come and go, and would never leave the head its room by themselves."""
-        catalog, spare = self._cluster.catalog, {}
-        for ending in self.endings:
-            group, needed = catalog.get(Group, ending.key), catalog.get(Needed, ending.key)
-            if group and group.queue and (pods := beyond_minimum(self._cluster, group)):
-                spare[ending.key] = ending._replace(pods={pod.uid: pod for pod in pods})
-            elif needed and needed.min_member < sum(each.count for each in needed.pod_sets if not each.later):
-                spare[ending.key] = ending._replace(pods={})
+        spare = dict(self._to_end.spare(predicts=self._predicts))
+        spare.pop(self._ticket.key, None)
         sooner = self.try_without(list(spare.values()), self._now) if spare else None
         awaited = [each for each in self.endings if each.key in reservation.awaited] if spare else []
         # Where it needs all of such a job's room, that job's further pods only bring its end nearer.
@@ -110,7 +104,9 @@ class Planner:
             and (known.start < math.inf or (known.predicts and self._awaits_the_first(known, fewest)))
         ):
             return known
-        start = self._earliest(fewest)
+        start = self._earliest(fewest, None if retry_at else known)
+        if isinstance(start, Reservation):
+            return start
         if retry_at is not None and (start is None or retry_at < start.time):
             due = [each for each in self.endings if each.end <= retry_at]
             if seated := self.try_without(due, retry_at):
@@ -120,10 +116,11 @@ class Planner:
         reservation = Reservation(
             self._cluster, start.seated, start.time, (each.key for each in start.awaited)
         )
+        reservation.behind.update(self._cluster.ledger(Reservations).active)
         usage = self._cluster.ledger(Usage)
         own = (
             pod
-            for each in start.awaited
+            for each in (start.awaited if usage.tree.governed else ())
             for pod in each.pods.values()
             if usage.tree.leaf(pod.namespace).name == reservation.quota
         )
@@ -157,18 +154,39 @@ class Planner:
                 reservations.now = self._now
         return result if isinstance(result, list) else None
 
-    def _earliest(self, fewest: int) -> Start | None:
-        if start := self._after(fewest):
-            return start
-        low, high = fewest, len(self.endings)
-        start = self._after(high) if high > low else None
-        while start and high - low > 1:
-            middle = (low + high) // 2
-            if sooner := self._after(middle):
-                start, high = sooner, middle
+    def _earliest(self, fewest: int, known: Reservation | None) -> Start | Reservation | None:
+        """Each trial takes all that it awaits off the cluster, so the likeliest counts are tried first."""
+        ahead, last = self._cluster.ledger(Reservations).active, len(self.endings)
+        guess = (self._fewest_by_count(ahead) or fewest) if ahead else fewest
+        hints = [fewest] * (guess == fewest or self._may_pass(ahead, fewest)) + [guess - 1, guess]
+        if known:
+            before = sum(each.key in known.awaited for each in self.endings)
+            hints += [before - 1, before]
+        standing = known if ahead and known and known.is_intact() and known.is_clear_of(ahead) else None
+        # Too few to start, and enough.
+        low, high, start, stride = fewest - 1, last + 1, None, 1
+        while high - low > 1:
+            count = next((each for each in hints if low < each < high), None)
+            if count is None:
+                count, stride = (low + high) // 2 if start else min(last, low + stride), 4 * stride
+            if standing and count == low + 1 and self._starts_after(standing, count):
+                return standing
+            if sooner := self._after(count):
+                start, high = sooner, count
             else:
-                low = middle
+                low = count
         return start
+
+    def _may_pass(self, ahead: Sequence[Reservation], count: int) -> bool:
+        """Whether it might use reserved room then: by a guarantee, or by ending in time."""
+        end = self._time_after(count) + (self._ticket.runtime or math.inf)
+        in_time = any(each.predicts or end <= each.start < math.inf for each in ahead)
+        return in_time or bool(self._cluster.ledger(Usage).tree.governed)
+
+    def _starts_after(self, known: Reservation, count: int) -> bool:
+        return known.start == self._time_after(count) and (
+            known.start < math.inf or self._awaits_the_first(known, count)
+        )
 
     def _after(self, count: int) -> Start | None:
         awaited, time = self.endings[:count], self._time_after(count)
@@ -178,25 +196,29 @@ class Planner:
     def _time_after(self, count: int) -> float:
         return self.endings[count - 1].end if count else self._now
 
-    def _fewest_by_count(self) -> int | None:
-        """A lower bound on how many must end, from sums alone and without touching the cluster."""
+    def _fewest_by_count(self, ahead: Sequence[Reservation] = ()) -> int | None:
+        """How many must end, from sums alone: a lower bound, or beside the reservations `ahead` a guess."""
         if not self._needs_nodes:
             return 0
         pod, count = max(self._ticket.demand, key=lambda each: (each[0].shape.takes_cards, each[1]))
-        nodes, requests = self._cluster.nodes, pod.shape.requests
-        copies = copies_by_sums(nodes, pod)
-        on_row, room = copies.tolist(), int(copies.sum())
-        freed: dict[int, Counter[str]] = {}
-        for at, ending in enumerate(self.endings):
+        nodes, requests = self._cluster.nodes, pod.shape.requests.items()
+        on_row = copies_by_sums(nodes, pod).tolist()
+        reserved = {node: each for each in ahead for node in each.on_nodes if node in nodes.states}
+
+        def beside(node: str, free: Mapping[str, int]) -> int:
+            left, seats = reserved[node].on_nodes[node], reserved[node].asked_on(node)
+            return max(0, min(max(left[r], free.get(r, 0) - seats[r]) // n for r, n in requests))
+
+        for node in reserved:
+            row = nodes.states[node].row
+            on_row[row] = on_row[row] and min(on_row[row], beside(node, {}))
+        room, ended = sum(on_row), 0
+        for opening in self._to_end.openings(predicts=self._predicts, but_for=self._ticket.key):
             if room >= count:
-                return at
-            for gone in ending.pods.values():
-                state = nodes.states[gone.node]
-                if state.node is not None:
-                    back = freed.setdefault(state.row, Counter())
-                    back.update(gone.shape.requests)
-                    has, used = state.node.allocatable, state.used
-                    fit = min((has.get(r, 0) - used.get(r, 0) + back[r]) // n for r, n in requests.items())
-                    room += max(0, fit) - on_row[state.row]
-                    on_row[state.row] = max(0, fit)
-        return len(self.endings) if room >= count else None
+                break
+            ended, state, free = opening
+            fit = max(0, min([free.get(r, 0) // n for r, n in requests]))
+            fit = min(fit, beside(state.name, free)) if fit and state.name in reserved else fit
+            room += fit - on_row[state.row]
+            on_row[state.row] = fit
+        return ended if room >= count else None

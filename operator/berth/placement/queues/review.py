@@ -14,6 +14,8 @@ from berth.placement.model.queues import Queue, WhenBlocked
 from berth.placement.pending.findings import Findings
 from berth.placement.preemption.placed import Placed
 from berth.placement.preemption.search import without_leavers
+from berth.placement.queues.effort import Effort
+from berth.placement.queues.endings import Endings
 from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.line import Line
 from berth.placement.queues.overruns import overrunners
@@ -49,10 +51,13 @@ class Review:
         feasibility: Feasibility,
         findings: Findings,
         given: AttemptOptions,
+        effort: Effort,
     ) -> None:
+        effort.begin_slice()
+        self._effort = effort
         self._finder = finder
         self._cluster = finder.cluster
-        self.trials = Trials(finder, feasibility, findings, given)
+        self.trials = Trials(finder, feasibility, findings, given, effort)
         self._placeholders = Placeholders(finder.cluster)
         self._findings = findings
         self._given = given
@@ -65,9 +70,15 @@ class Review:
         self._holding: defaultdict[str, list[Ticket]] = defaultdict(list)
         # By queue: the signatures of which no more need be looked at.
         self._passed: defaultdict[str, set[Hashable]] = defaultdict(set)
+        self._to_end = Endings(finder.cluster, given.now)
+        # Whether every head has had its turn, and has its reservation.
+        self.is_past_heads = False
 
     def run(self, lines: Mapping[str, Line], holding: Iterable[Ticket]) -> Outcome | None:
-        """Stops at the first thing to do. Queues of one priority all reserve before any of them backfills."""
+        """Stops at the first thing to do. Queues of one priority all reserve before any of them backfills.
+
+        Raises `Unfinished` when its slice is used up.
+        """
         reservations = self._reservations
         reservations.active, self._lines = [], lines
         for ticket in holding:
@@ -133,9 +144,10 @@ class Review:
         return None
 
     def _right(self, ticket: Ticket) -> Right:
-        if ticket.signature not in self._rights:
-            self._rights[ticket.signature] = right_of_waiting(self._cluster, ticket.demand)
-        return self._rights[ticket.signature]
+        key = ticket.likeness_to(self._tree.governed)
+        if key not in self._rights:
+            self._rights[key] = right_of_waiting(self._cluster, ticket.demand)
+        return self._rights[key]
 
     def _has_a_place(self, queue: Queue) -> bool:
         return is_open(queue, self._lines[queue.name], len(self._holding[queue.name]))
@@ -146,7 +158,7 @@ class Review:
         ranked = [(queue, line) for queue, line in waiting if not queue.paused]
         if len(ranked) > 1:
             ranked.sort(key=self._turn)
-        for _, peers in groupby(ranked, lambda each: each[0].priority):
+        for priority, peers in groupby(ranked, lambda each: each[0].priority):
             rests = []
             for queue, line in peers:
                 if not self._has_a_place(queue):
@@ -158,12 +170,14 @@ class Review:
                     return outcome
                 if head is not None:
                     rests.append((queue, line, head, rest))
+            self.is_past_heads = priority == ranked[-1][0].priority
             for queue, line, head, rest in rests:
                 if outcome := self._behind(queue, line, head, rest):
                     return outcome
         return None
 
     def _explain_closed(self, lines: Mapping[str, Line]) -> None:
+        self.is_past_heads = True
         for name, line in lines.items():
             if not line or self._has_a_place(queue := self._cluster.catalog.all(Queue)[name]):
                 continue
@@ -222,7 +236,14 @@ class Review:
         )
         reservation = self._reservations.kept.get(head.key)
         for ticket in tickets:
-            never, right = self.trials.never_fits(queue, ticket), self._right(ticket)
+            never = self.trials.never_fits(queue, ticket)
+            if not (never or self._tree.governed or self._holding[queue.name]) and self.trials.has_no_room(
+                queue, ticket
+            ):
+                # The usual fate in a long line, and without quotas no right could alter it.
+                self._passed[queue.name].add(ticket.signature)
+                continue
+            right = self._right(ticket)
             ahead = reservation.right_against(right.quota) if reservation else self._right(head)
             first, outcome = firsts.get(right.quota), None
             # Block keeps a team's order, and no other team from its guarantee.
@@ -275,9 +296,13 @@ class Review:
         if self._placeholders.of(ticket.key):
             return None
         known: Reservation | None = reservations.kept.get(ticket.key)
+        self._effort.ask()
         if ticket.key not in self._findings.planned or (known and not known.is_intact()):
+            self._effort.before_trial()
             self._findings.planned.add(ticket.key)
-            planner = Planner(self._finder, ticket, self._now, needs_nodes=queue.needs_nodes)
+            # A job that holds room may have given it up since the last plan.
+            to_end = Endings(self._cluster, self._now) if any(self._holding.values()) else self._to_end
+            planner = Planner(self._finder, ticket, to_end, needs_nodes=queue.needs_nodes)
             cause = self.trials.causes.get(ticket.key)
             reservation = planner.reserve(known, cause.retry_at if cause else None)
             if reservation is not known:

@@ -80,9 +80,8 @@ def draft_ticket(
                 Reason.INVALID, f"its minimum is {needs.total()} pods, and it creates fewer at once"
             )
         return _incomplete(needs.total())
-    return replace(
-        ticket, signature=(_signature(catalog, ticket), replaces_idle(catalog, ticket.demand[0][0]))
-    )
+    ticket = replace(ticket, replaces_idle=replaces_idle(catalog, ticket.demand[0][0]))
+    return replace(ticket, signature=_signature(catalog, ticket))
 
 
 def _incomplete(needed: int) -> Rejection:
@@ -146,6 +145,7 @@ def _signature(catalog: Catalog, ticket: Ticket) -> Hashable:
     )
     needs = tuple(frozenset((role, n) for (_, role), n in stage.needs.items()) for stage in ticket.stages)
     # A frozenset keeps its hash, and thousands of tickets are looked up by this after every change.
+    group = ticket.group
     return frozenset(
-        [(ticket.namespace, sets, needs, ticket.group.required_domains, ticket.group.same_model)]
+        [(ticket.namespace, sets, needs, group.required_domains, group.same_model, ticket.replaces_idle)]
     )

@@ -11,6 +11,7 @@ from berth.placement.model import Pod
 from berth.placement.model.queues import Queue
 from berth.placement.pending.findings import Findings
 from berth.placement.preemption.search import anyone_to_evict, without_leavers
+from berth.placement.queues.effort import Effort
 from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.planning import copies_by_sums, seats_for
 from berth.placement.queues.ticket import Ticket
@@ -21,6 +22,7 @@ from berth.placement.reservations.reservations import Reservations
 from berth.placement.reservations.runtimes import runs_like
 from berth.placement.reservations.windows import windows_met
 from berth.placement.rooms.search import SeatSearch
+from berth.placement.state.node_table import clamp
 
 
 class Fits(NamedTuple):
@@ -47,8 +49,14 @@ class Trials:
     """For one review."""
 
     def __init__(
-        self, finder: SeatFinder, feasibility: Feasibility, findings: Findings, given: AttemptOptions
+        self,
+        finder: SeatFinder,
+        feasibility: Feasibility,
+        findings: Findings,
+        given: AttemptOptions,
+        effort: Effort,
     ) -> None:
+        self._effort = effort
         self._finder = finder
         self._cluster = finder.cluster
         self._feasibility = feasibility
@@ -62,18 +70,23 @@ class Trials:
         self.retry_at = math.inf
         # The ticket to blame if a rule raises an exception.
         self.at_hand = ""
+        self._most_free: dict[str, int] = {}
+        self._most_free_at = -1
 
     def never_fits(self, queue: Queue, ticket: Ticket) -> bool:
         self.at_hand = ticket.key
-        why = self._feasibility.never(ticket, needs_nodes=queue.needs_nodes)
+        self._effort.ask()
+        why = self._feasibility.never(ticket, self._effort, needs_nodes=queue.needs_nodes)
         if why is not None:
             self.causes[ticket.key] = why
         return why is not None
 
     def try_first(self, queue: Queue, ticket: Ticket) -> Fits | MakeRoom | None:
         """With evictions, and with a cause in full."""
+        self._effort.ask()
         why = self._findings.first_in_line.get(ticket.key) or self._still_short(queue, ticket)
         if why is None or self._now >= (why.retry_at or math.inf):
+            self._effort.before_trial()
             held = self._placeholders.lift(ticket.key)
             gang = ticket.gang(preempts=True)
             if queue.needs_nodes or held:
@@ -111,19 +124,20 @@ class Trials:
         )
         if met := windows_met(self._cluster.catalog, (pod for pod, _ in ticket.demand), self._now):
             key = (*key, met)
-        if key in self._findings.tickets:
-            return None
-        result = seats_for(self._finder, ticket, self._now, needs_nodes=queue.needs_nodes)
-        if isinstance(result, list):
-            return self._fits(ticket, result)
-        self._findings.tickets[key] = result
-        self.retry_at = min(self.retry_at, result.retry_at or math.inf)
+        if (why := self._findings.tickets.get(key)) is None:
+            self._effort.before_trial()
+            result = seats_for(self._finder, ticket, self._now, needs_nodes=queue.needs_nodes)
+            if isinstance(result, list):
+                return self._fits(ticket, result)
+            why = self._findings.tickets[key] = result
+        self.retry_at = min(self.retry_at, why.retry_at or math.inf)
         return None
 
     def has_no_room(self, queue: Queue, ticket: Ticket) -> bool:
         """Whether no ticket with its signature could start, however short."""
-        unhindered = (ticket.signature, queue.needs_nodes) in self._findings.tickets
-        return unhindered or (queue.needs_nodes and not self._may_fit(ticket))
+        if why := self._findings.tickets.get((ticket.signature, queue.needs_nodes)):
+            self.retry_at = min(self.retry_at, why.retry_at or math.inf)
+        return why is not None or (queue.needs_nodes and not self._may_fit(ticket))
 
     def _with_other_stages(self, queue: Queue, ticket: Ticket, result: _Result) -> _Result:
         """Nothing is released or evicted for the largest stage unless the others find room too."""
@@ -160,15 +174,26 @@ class Trials:
 
     def _may_fit(self, ticket: Ticket) -> bool:
         """A quick no, for a ticket that has no choice of members."""
-        stage = ticket.largest
-        if len(stage.pod_sets) > 1 and sum(each.count for each in stage.pod_sets) > stage.needs.total():
-            return True
-        for pod, count in ticket.demand:
-            if pod.shape not in self._findings.room:
-                self._findings.room[pod.shape] = int(copies_by_sums(self._cluster.nodes, pod).sum())
-            if self._findings.room[pod.shape] < count:
+        room = self._findings.room
+        for pod, _, least in ticket.kinds:
+            if least and pod.shape not in room:
+                room[pod.shape] = self._copies(pod)
+            if least and room[pod.shape] < least:
                 return False
         return True
+
+    def _copies(self, pod: Pod) -> int:
+        nodes = self._cluster.nodes
+        if self._most_free_at != nodes.clock:
+            nodes.refresh()
+            self._most_free, self._most_free_at = {}, nodes.clock
+        # On a full cluster this answers for thousands of shapes.
+        for resource, amount in pod.shape.requests.items():
+            if resource not in self._most_free:
+                self._most_free[resource] = int(nodes.free(resource, nodes.rows()).max(initial=0))
+            if clamp(amount) > self._most_free[resource]:
+                return 0
+        return int(copies_by_sums(nodes, pod).sum())
 
     def _fits(self, ticket: Ticket, seated: list[Pod]) -> Fits:
         ahead = self._reservations.active and self._reservations.ahead_of(

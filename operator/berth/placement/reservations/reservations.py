@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from weakref import WeakSet
 
 import numpy as np
 
@@ -59,8 +60,12 @@ class Reservation:
         # What the job and the pods that will still be there leave of its nodes, and of its quotas' limits.
         self.on_nodes: dict[str, Counter[str]] = {}
         self._holders: Counter[tuple[str, bool]] = Counter()
+        self._asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        # The reservations that were ahead of it when it was planned.
+        self.behind: WeakSet[Reservation] = WeakSet()
         for pod in seated:
             if node := nodes.get(pod.node):
+                self._asked[pod.node].update(_asked(pod))
                 self.on_nodes.setdefault(pod.node, Counter(node.allocatable))
                 self._book(pod, {}, -1)
         self.in_quotas = {
@@ -96,6 +101,16 @@ class Reservation:
         twin.guaranteed_at_start = self.guaranteed_at_start
         return twin
 
+    def asked_on(self, node: str) -> Counter[str]:
+        return self._asked[node]
+
+    def is_clear_of(self, ahead: Iterable["Reservation"]) -> bool:
+        """Whether it surely takes nothing that these need."""
+        return all(
+            each in self.behind or not (each.needs_quota or each.on_nodes.keys() & self.on_nodes.keys())
+            for each in ahead
+        )
+
     def bar_further_pods(self, sooner: Sequence[Pod], but_of: Iterable[str]) -> None:
         """`sooner` has the seats that the job could take once the pods beyond others' minimums have ended."""
         self.open_to = frozenset(but_of)
@@ -120,12 +135,14 @@ class Reservation:
         owed = self.quota in usage.tree.quotas and usage.is_owed(self.quota, self.charge)
         return Right(self.quota, owed, self.priority)
 
-    def outlasts(self, pod: Pod, now: float) -> bool:
+    def outlasts(self, pod: Pod, now: float, end: float | None = None) -> bool:
+        """`end` is the pod's `expected_end`, if the caller has it."""
         if pod.leaving:
             return pod.overdue
         if self.start == math.inf:
             return unit_of(pod) not in self.awaited
-        return expected_end(self._cluster, pod, now) > self.start and not self.predicts_end_of(pod, now)
+        end = expected_end(self._cluster, pod, now) if end is None else end
+        return end > self.start and not self.predicts_end_of(pod, now)
 
     def predicts_end_of(self, pod: Pod, now: float) -> bool:
         """Whether past runs say that the pod's job, which may still wait, ends before the start."""
@@ -144,8 +161,8 @@ class Reservation:
         """Whether this placed pod could be in its way."""
         return (pod.node in self.on_nodes or self.needs_quota) and pod.group != self.key
 
-    def add(self, pod: Pod, state: NodeState, now: float) -> None:
-        if self.concerns(pod) and self.outlasts(pod, now):
+    def add(self, pod: Pod, state: NodeState, now: float, end: float | None = None) -> None:
+        if self.outlasts(pod, now, end) and self.concerns(pod):
             self._counted[pod.uid] = charge_of(self._tree, pod, state.node) if self.needs_quota else {}
             self._book(pod, self._counted[pod.uid], -1)
             self._devices.add(pod)
@@ -260,12 +277,16 @@ class Reservations(Ledger):
         self._guaranteed = False
 
     def add(self, pod: Pod, node: NodeState) -> None:
+        end = None
         for reservation in self.kept.values():
-            reservation.add(pod, node, self.now)
+            if reservation.needs_quota or pod.node in reservation.on_nodes:
+                end = expected_end(self.cluster, pod, self.now) if end is None else end
+                reservation.add(pod, node, self.now, end)
 
     def remove(self, pod: Pod, node: NodeState) -> None:
         for reservation in self.kept.values():
-            reservation.remove(pod)
+            if reservation.needs_quota or pod.node in reservation.on_nodes:
+                reservation.remove(pod)
 
     def keep(self, reservation: Reservation) -> None:
         """For one that is kept already, this counts the placed pods anew."""
@@ -308,6 +329,8 @@ class Reservations(Ledger):
 
     def ahead_of(self, job: Right) -> list[Reservation]:
         """Among queued jobs the queues' order stands in place of priority, so only a guarantee passes."""
+        if not job.guaranteed:
+            return list(self.active)
         return [each for each in self.active if not passes_in_queue(job, each.right_against(job.quota))]
 
     def binding(self, pod: Pod) -> list[Reservation]:
@@ -330,7 +353,8 @@ class Reservations(Ledger):
             trusted = not is_queued(catalog, group) or (
                 pod.preemptible and not (group.spared or has_overrun(catalog, group.key))
             )
-            return [each for each in self.ahead_of(right) if not trusted or each.outlasts(pod, self.now)]
+            end = expected_end(self.cluster, pod, self.now)
+            return [each for each in self.ahead_of(right) if not trusted or each.outlasts(pod, self.now, end)]
         return [
             each
             for each in self.ahead_of(right)

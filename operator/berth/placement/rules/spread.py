@@ -41,6 +41,10 @@ def _selector(constraint: SpreadConstraint, pod: Pod) -> PodSelector | None:
     return PodSelector(requirements, (Namespaces(frozenset({pod.namespace})),), counts_leaving=False)
 
 
+def hard_selectors(pod: Pod) -> Iterator[PodSelector]:
+    return filter(None, (_selector(each, pod) for each in _constraints(pod, hard=True)))
+
+
 def _counts(cluster: Cluster, selector: PodSelector | None) -> Counts:
     # kube-scheduler counts no pod for an empty selector, though elsewhere that means every pod.
     if selector is None or not selector.requirements:
