@@ -42,6 +42,8 @@ class _Debt:
     nodes: set = field(default_factory=set)
     # Since then, a better right has taken room there.
     outranked: bool = False
+    # Its team's pods that were terminating then. If one gets stuck, it counts towards the team's share again.
+    counted_on: set = field(default_factory=set)
 
 
 def _size(job):
@@ -135,6 +137,8 @@ class Rights(Checks):
 
     def _took_room(self, job, nodes):
         for other, debt in self._debts.items():
+            if any(self._is_stuck(pod, -1) for pod in debt.counted_on.intersection(self._all_pods())):
+                debt.outranked |= job.namespace != other.namespace and self._may_outrank(job, other)
             if not (debt.outranked or job is other or any(job is victim for victim, _ in debt.victims)):
                 near = nodes & debt.nodes or _least(other) > 1 or self._share_a_max(job, other)
                 debt.outranked = bool(near) and self._may_outrank(job, other)
@@ -187,6 +191,11 @@ class Rights(Checks):
             raise Broken("room taken back", job, f"by {beneficiary.name}, which was evicted for it")
         debt = self._debts.setdefault(beneficiary, _Debt())
         debt.nodes.update(pod.node for pod in victims)
+        debt.counted_on.update(
+            pod
+            for pod in self._all_pods()
+            if pod.terminating and pod.owner.namespace == beneficiary.namespace and not self._is_stuck(pod, 1)
+        )
         for work in {
             (job, None if evict.whole_gang else pod.name if pod.index is None else pod.index)
             for pod in victims

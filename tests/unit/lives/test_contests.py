@@ -10,7 +10,8 @@ from tests.unit.lives.idling import Idling
 
 # Work is owed the room of a marked gang that doesn't fit its `min`; a work queue's status lags its pods.
 # A further pod's held room must make no straddler; the operator restarts while a job waits for its victims.
-_RARE = (133, 9830, 1471, 1596)
+# A beneficiary's team has pods stuck on a lost node, which give its victim the smaller share.
+_RARE = (133, 9830, 1471, 1596, 1723)
 
 
 def test_guarantees_are_kept_and_evictions_start_something(no_estimates):
@@ -42,7 +43,7 @@ def test_guarantees_are_kept_under_lending_limits():
 
 
 def test_idle_work_makes_way_and_takes_nothing_back():
-    histories = {seed: Idling(seed) for seed in (5, 6, 8, 10, 12, 44, 48, 59)}
+    histories = {seed: Idling(seed) for seed in (5, 6, 8, 10, 12, 44, 48, 59, 119)}
 
     assert {seed: finding for seed, history in histories.items() if (finding := history.run())} == {}
     assert all(history.checks.seen["evicted: Idle"] for history in histories.values())

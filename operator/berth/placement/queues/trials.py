@@ -91,7 +91,7 @@ class Trials:
             gang = ticket.gang(preempts=True)
             if queue.needs_nodes or held:
                 given = replace(self._given, nominated={pod.uid: pod.node for pod in held})
-                result = attempt(self._finder, gang, given)
+                result = self._beside_reservations(ticket, gang, given) or attempt(self._finder, gang, given)
             else:
                 result = self._on_quota_alone(ticket, gang)
             result = self._with_other_stages(queue, ticket, result)
@@ -138,6 +138,21 @@ class Trials:
         if why := self._findings.tickets.get((ticket.signature, queue.needs_nodes)):
             self.retry_at = min(self.retry_at, why.retry_at or math.inf)
         return why is not None or (queue.needs_nodes and not self._may_fit(ticket))
+
+    def _beside_reservations(
+        self, ticket: Ticket, gang: Gang, given: AttemptOptions
+    ) -> list[Pod] | NeedsEviction | None:
+        """A job that holds room takes none that is reserved elsewhere, or its victims went for nothing."""
+        reservations, before = self._reservations, self._reservations.active
+        if not (given.nominated and reservations.kept):
+            return None
+        reservations.active = [each for each in reservations.kept.values() if each.key != ticket.key]
+        try:
+            with reservations.set_aside(set(given.nominated.values()), promised=False):
+                result = attempt(self._finder, gang, replace(given, evicts=False))
+        finally:
+            reservations.active = before
+        return None if isinstance(result, Rejection) else result
 
     def _with_other_stages(self, queue: Queue, ticket: Ticket, result: _Result) -> _Result:
         """Nothing is released or evicted for the largest stage unless the others find room too."""

@@ -267,6 +267,18 @@ def test_a_queued_job_reclaims_its_guarantee_and_the_victim_is_queued_again():
     assert cluster.job_status("extra")["phase"] == "Queued"
 
 
+def test_a_job_that_evicted_to_keep_out_of_reserved_room_does_not_then_take_that_room():
+    nodes = a_node("n1", gpus=4), a_node("n2", gpus=1)
+    cluster = Jobs(*nodes, a_queue("first", priority=1), a_queue("main"))
+    cluster.run("long", gpus=3, priority=9, spec=lasting("1h")).schedule(a_pod("low", gpus=1, node="n2"))
+    cluster.submit("head", gpus=4, queue="first")
+
+    cluster.submit("small", gpus=1, priority=5)
+    assert (list(cluster.evicted), cluster.released()) == (["low"], ["long"])
+
+    assert cluster.reap().schedule().start("small").node_of("small-0") == "n2"
+
+
 def test_a_job_stays_released_if_its_eviction_is_refused():
     cluster = one_node(2).run("low", 2, gpus=1).add(a_pod("high", gpus=2, priority=9))
     [evict] = [each for each in cluster.scheduler.run(cluster.now) if isinstance(each, Evict)]
