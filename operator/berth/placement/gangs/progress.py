@@ -29,6 +29,8 @@ CREATION_SECONDS = 45.0
 # The Job controller's delay before it replaces a pod, which doubles with each failure.
 _FIRST_RETRY_DELAY = 10.0
 _LONGEST_RETRY_DELAY = 600.0
+# The least time in which to bind members that exist and have seats, such as after an outage of Berth's own.
+_BINDING_SECONDS = 5.0
 
 
 class Deadline(NamedTuple):
@@ -51,6 +53,8 @@ class GangClocks:
         self._quiet: dict[str, tuple[Hashable, float]] = {}
         # Since when each released gang that has yet to start has lacked a seat.
         self._unseated: dict[str, float] = {}
+        # For each gang below its minimum: since when it first lacked nothing but binds.
+        self._bindable: dict[str, float] = {}
         # When a starting job last got a pod, and when that job was released.
         self._last_created = (0.0, 0.0)
 
@@ -75,7 +79,7 @@ class GangClocks:
         catalog, progress = self._catalog, progress_of(self._catalog, key)
         group, members = catalog.get(Group, key), self._cluster.ledger(Members).of(key)
         quiet, due = self._quiet.pop(key, None), self._replacement_due(key, now)
-        unseated_since = self._unseated.pop(key, now)
+        unseated_since, bindable_since = self._unseated.pop(key, now), self._bindable.pop(key, None)
         self._set(key, None)
         if group is None:
             self._ending.pop(key, None)
@@ -106,6 +110,8 @@ class GangClocks:
         else:
             uncreated = bool(unmet(places(key, needs_of(self._cluster, group)), key, unbound))
             due = due if released and (seated or uncreated) else 0
+            if bindable_since is not None or (seated and not uncreated):
+                self._bindable[key] = bindable_since or now
             deadlines = [self.deadlines.get(key), self._time_out(group, now, due, seated=seated)]
             if released and unbound and not progress.has_run:
                 self._last_created = now, progress.admitted_at or now
@@ -122,7 +128,8 @@ class GangClocks:
             # With many short pods one is always missing, but never the same one for long.
             since = max(since, self._cluster.ledger(Members).census(group.key).latest_start)
         edit_progress(self._catalog, group.key, below_since=since)
-        return Deadline(max(since, due) + group.timeout, Trigger.BELOW_MINIMUM)
+        bound_by = self._bindable.get(group.key, 0) + min(_BINDING_SECONDS, group.timeout)
+        return Deadline(max(max(since, due) + group.timeout, bound_by), Trigger.BELOW_MINIMUM)
 
     def _creation_deadline(
         self, key: str, now: float, due: float, unbound: int, quiet: tuple[Hashable, float] | None

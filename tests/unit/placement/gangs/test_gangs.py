@@ -255,6 +255,17 @@ def test_a_gang_that_finds_no_replacement_is_rolled_back_and_backs_off(restart):
     assert (status["attempts"], [each["done"] for each in status["evictions"]]) == (1, [True])
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_gang_is_not_rolled_back_for_a_member_that_came_while_berth_was_away(restart):
+    cluster = Scenario(*slots(2), a_group("g", 2, scheduleTimeoutSeconds=60)).schedule(*members("g", 2))
+    cluster.delete("Pod", "g1").schedule()
+    cluster = restarted(cluster) if restart else cluster
+
+    cluster.advance(61).schedule(a_pod("g2", gpus=1, group="g"))
+
+    assert (bound(cluster), cluster.evicted) == (["g0", "g2"], [])
+
+
 def test_a_gang_that_recovers_in_time_stays():
     cluster = broken_gang().advance(59).schedule(*slots(2)).advance(600).schedule()
 
