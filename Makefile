@@ -6,7 +6,7 @@ CONTAINERD ?= .venv/containerd
 # The order of sets is part of a seeded history.
 test test-unit test-oldest: export PYTHONHASHSEED = 0
 
-.PHONY: install demo bench test test-unit test-install test-node test-image test-cluster test-training images test-gpu test-oldest test-argocd test-clients guard lint crds lock
+.PHONY: install demo bench test test-unit test-install test-node test-image test-cluster test-training images test-gpu test-oldest test-argocd test-clients guard lint crds lock screenshot
 
 install: .venv/.installed
 
@@ -96,18 +96,29 @@ test-gpu:
 bench: install
 	$(BIN)/python -m benchmarks.speed; speed=$$?; \
 	$(BIN)/python -m benchmarks.defragmentation $(if $(OPENB),--openb $(OPENB)) || speed=1; \
+	$(BIN)/python -m benchmarks.ui || speed=1; \
 	$(if $(OPENB),$(BIN)/python -m benchmarks.packing $(OPENB),echo "Packing is left out: set OPENB") && exit $$speed
 
 guard:
 	$(MAKE) -C guard
 
-lint: install
+lint: install node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m berth.api.crds --check crds
 	$(BIN)/python -m berth.chart --check helm/berth
+	npm run --silent lint
+
+# Only the checks of the browser code need Node.js, 18.18 or later.
+node_modules/.installed: package.json package-lock.json
+	npm ci --silent
+	touch $@
+
+# Needs chromium and chromedriver, as the tests and the benchmark of `berth ui` do.
+screenshot: install
+	$(BIN)/python -m tests.ui.screenshots docs/ui.png
 
 crds: install
 	$(BIN)/python -m berth.api.crds crds

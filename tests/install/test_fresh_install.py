@@ -25,6 +25,10 @@ def a_wheel(directory):
     return next(directory.glob("*.whl"))
 
 
+def files_in(folder):
+    return {each.relative_to(folder) for each in folder.rglob("*")}
+
+
 def the_last_commit(_):
     return f"git+{CHECKOUT.as_uri()}"
 
@@ -43,3 +47,5 @@ def test_a_fresh_install_runs_the_demo(source, tmp_path):
     assert "finetune: on h100-1" in output
     assert run(programs / "kubectl-berth", "--version").startswith("berth ")
     assert_nothing_is_left(root)
+    (page,) = programs.parent.glob("lib/*/site-packages/berth/ui/static")
+    assert files_in(page) == files_in(CHECKOUT / "operator/berth/ui/static")

@@ -32,6 +32,7 @@ COMMANDS: Final = {
     "demo": Command("berth.cli.demo:demo", "Show Berth at work on a local control plane."),
     "sandbox": Command("berth.cli.sandbox:app", "Start or remove a local control plane."),
     "top": Command("berth.cli.top:top", "Show each node's cards and who holds them."),
+    "ui": Command("berth.cli.ui:ui", "Show the cluster, the queues' future and why in a browser."),
     "queue": Command("berth.cli.queue:queue", "Show the job queues and who waits in them."),
     "quota": Command("berth.cli.quota:quota", "Show the quota tree: guaranteed, used, borrowed and waiting."),
     "usage": Command("berth.cli.usage:usage", "Report GPU-hours booked and used, and their cost."),

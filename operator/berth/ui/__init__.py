@@ -1,0 +1,1 @@
+"""`berth ui`: the reports, `why` and `plan` in a browser. The page itself is in `static`."""
