@@ -82,7 +82,7 @@ def _in_one_domain(finder: SeatFinder, group: Group, pod: Pod, within: Mask) -> 
     assert codes is not None and allowed is not None
     rows = np.flatnonzero(within & allowed)
     room = np.bincount(codes, finder.room(pod) * within)[codes[rows]]
-    if not (closeness.taken or room.any()) or not len(rows):
+    if not (closeness.has_members or room.any()) or not len(rows):
         return within & allowed, {}
     row = rows[room.argmax()]
     labels = finder.cluster.nodes.node_at(row).labels

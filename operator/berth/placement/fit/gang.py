@@ -1,20 +1,37 @@
 """Placing a gang: all the members that it needs, or none."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
+from berth.placement.fit import hopeless
+from berth.placement.fit.counting import (
+    Kind,
+    Run,
+    amounts,
+    describe_need,
+    kinds_of,
+    largest_first,
+    least_sums,
+    open_to_any,
+    runs_in,
+    short_by_count,
+    size_of,
+)
 from berth.placement.fit.domains import Closeness, in_one_clique
 from berth.placement.fit.one_model import ModelSearch
 from berth.placement.fit.pod import Seater, SeatFinder
 from berth.placement.fit.relink import redeal
-from berth.placement.gangs.gang import Gang, Place, fill, place_for
+from berth.placement.gangs.gang import SLICE, Gang, Place, fill, place_for
 from berth.placement.gangs.groups import ANY_ROLE
 from berth.placement.model import Pod, Seat, Shape
 from berth.placement.rejections import Change, Reason, Rejection
+from berth.placement.state.node_state import NodeState
 from berth.placement.state.node_table import Mask, Rows
 
 # Members of different sizes are bin packing, so the search is bounded: by gang size, and by seats tried.
@@ -39,6 +56,8 @@ def place_gang(
             trial.commit()
             return [trial.assign(pod, seat)]
 
+    if gang.size > SLICE and seater is None and (why := short_by_count(finder, gang, within)):
+        return why
     gang = in_one_clique(finder.cluster.nodes, gang)
 
     def place(gang: Gang, seat: Seater) -> list[Pod] | Rejection:
@@ -66,21 +85,29 @@ class _Placer:
         self._seater = seater
         # With evictions to come, what is free now says nothing about what can fit.
         self._evicting = evicting
-        self._closeness = {key: Closeness(finder, group) for key, group in gang.groups.items()}
+        self._closeness = {key: Closeness(finder, group, gang.beside) for key, group in gang.groups.items()}
         self._kind = {pod.uid: (pod.group, pod.role, finder.signature(pod)) for pod in gang.pods}
         self._one_role = len({kind[:2] for kind in self._kind.values()}) == 1
         self._seated: list[Pod] = []
         self._steps = _SEARCH_STEPS
         # Of the attempt that came furthest: how many were seated, who found no seat, and why.
         self._failure: tuple[int, Pod, Rejection] | None = None
+        # The first required domain in which this round failed, by its code.
         self._last_domain: tuple[Closeness, int] | None = None
+        # By group, once it has failed in one: the domains that are like each.
+        self._twins: dict[str, dict[int, list[int]]] = {}
+        # The kind of the last member and its node, while that is one which it opened.
+        self._filling: tuple[Hashable, NodeState] | None = None
+        self._runs: tuple[Sequence[Pod], list[Run]] = (), []
+        # The kinds with preferences of their own, which come before all that is the gang's.
+        self._choosy: set[Hashable] = set()
         # The latest rejection of each kind of member, and one of each kind that got a seat.
         self._turned_down: dict[Hashable, Rejection] = {}
         self._fitted: dict[Hashable, Pod] = {}
 
     def run(self) -> list[Pod] | Rejection:
         orders = self._orders()
-        if not self._evicting and (rejection := self._rule_out_domains(orders[0])):
+        if not self._evicting and (rejection := self._rule_out_domains()):
             return rejection
         for _ in range(_DOMAINS_TRIED):
             self._last_domain = None
@@ -88,50 +115,53 @@ class _Placer:
                 return redeal(self._finder, self._seated)
             if self._last_domain is None:
                 break
-            closeness, row = self._last_domain
-            closeness.rule_out(row)
+            closeness, code = self._last_domain
+            self._rule_out_hopeless(closeness)
+            closeness.rule_out(self._twins[closeness.group.key].get(code, [code]))
         return self._rejection()
+
+    def _rule_out_hopeless(self, closeness: Closeness) -> None:
+        """Only after a failure, which has the cause in full."""
+        key, codes = closeness.group.key, closeness.required
+        if key in self._twins or codes is None:
+            return
+        finder, within, (kinds, needed) = self._finder, self._within, self._kinds_in(key)
+        closeness.rule_out(hopeless.too_small(finder, codes, kinds, needed, within, if_empty=self._evicting))
+        alone = len(self._gang.groups) == 1 and not (self._evicting or self._gang.next_within)
+        self._twins[key] = hopeless.twins(finder, codes, kinds, within) if alone else {}
+
+    def _kinds_in(self, key: str) -> tuple[list[Kind], int]:
+        """With how many members the group needs."""
+        needed = sum(count for (group, _), count in self._gang.needs.items() if group == key)
+        return kinds_of([pod for pod in self._gang.pods if pod.group == key], needed), needed
 
     def _orders(self) -> list[list[Pod]]:
         """Largest first; for unlike members also fewest choices first, and smallest first."""
-        pods = self._gang.pods
-        examples = {pod.shape: pod for pod in pods}
+        largest = largest_first(self._nodes, self._gang.pods)
+        examples = {pod.shape: pod for pod in self._gang.pods}
         if len(examples) == 1:
-            return [sorted(pods, key=lambda pod: (pod.group, pod.role))]
-        size = {shape: (-self._size(shape), rank) for rank, shape in enumerate(examples)}
+            return [largest]
         choices = {shape: int((self._finder.room(pod) > 0).sum()) for shape, pod in examples.items()}
-        largest = sorted(pods, key=lambda pod: (size[pod.shape], pod.group, pod.role))
         orders = [largest]
         for order in (sorted(largest, key=lambda pod: choices[pod.shape]), largest[::-1]):
             if order not in orders:
                 orders.append(order)
         return orders
 
-    def _size(self, shape: Shape) -> float:
-        """Its largest part of any of the cluster's resources; shares go by their memory."""
-        parts = (amount / max(1, self._nodes.capacity(name)) for name, amount in shape.requests.items())
-        cards = sum(ask.on_card(1 << 16)[0] * ask.cards for ask in shape.gpus)
-        return max(parts, default=0) + cards + shape.claimed_cards * (1 << 16)
-
-    def _rule_out_domains(self, order: Sequence[Pod]) -> Rejection | None:
+    def _rule_out_domains(self) -> Rejection | None:
         """Spare the search the required domains that are too small even by count."""
         for key, closeness in self._closeness.items():
-            members = [pod for pod in order if pod.group == key]
-            if closeness.required is None or closeness.taken or not members:
+            if closeness.required is None or closeness.has_members:
                 continue
-            spare = len(members) - sum(
-                count for (group, _), count in self._gang.needs.items() if group == key
-            )
-            examples = {pod.shape: pod for pod in members}
-            for shape, count in Counter(pod.shape for pod in members).items():
-                if (self._finder.room(examples[shape]) * self._within).sum() < count - spare:
+            kinds = sorted(self._kinds_in(key)[0], key=lambda kind: -size_of(self._nodes, kind.pod.shape))
+            for pod, _, least in kinds:
+                if (self._finder.room(pod) * self._within).sum() < least:
                     # It is not the topology that stops it, and trying will say what does.
                     return None
-                most = closeness.rule_out_small_domains(examples[shape], count - spare, self._within)
-                if most < count - spare:
+                if (most := closeness.rule_out_small_domains(pod, least, self._within)) < least:
                     keys = " and ".join(closeness.group.required_domains)
-                    text = f"{closeness.group.title} needs {count - spare} like pods in one {keys}"
-                    text += self._on_one_model(members)
+                    text = f"{closeness.group.title} needs {least} like pods in one {keys}"
+                    text += self._on_one_model([each for each in self._gang.pods if each.group == key])
                     detail = (
                         f"the roomiest takes {most}" if closeness.required.any() else "no node has the label"
                     )
@@ -167,22 +197,51 @@ class _Placer:
 
     def _seat(self, pods: Sequence[Pod], position: int, needs: Counter[Place], within: Mask) -> bool:
         pod = pods[position]
-        closeness = self._closeness.get(pod.group)
-        allowed = closeness.allowed() if closeness else None
-        favour = partial(self._favour, pods, position, needs)
-        if next_within := self._gang.next_within:
-            allowed = next_within(pod) if allowed is None else allowed & next_within(pod)
-        seat = self._seater(pod, within if allowed is None else within & allowed, favour)
-        if isinstance(seat, Rejection):
-            if within is self._within:
-                self._note_failure(pod, seat, closeness)
-            return False
-        self._fitted[self._kind[pod.uid]] = pod
+        closeness, kind = self._closeness.get(pod.group), self._kind[pod.uid]
+        seat = closeness and self._obvious_seat(pod, closeness, within)
+        if not seat:
+            self._filling = None
+            allowed = closeness.allowed() if closeness else None
+            favour = partial(self._favour, pods, position, needs)
+            if next_within := self._gang.next_within:
+                allowed = next_within(pod) if allowed is None else allowed & next_within(pod)
+            found = self._seater(pod, within if allowed is None else within & allowed, favour)
+            if isinstance(found, Rejection):
+                if within is self._within:
+                    self._note_failure(pod, found, closeness)
+                return False
+            seat = found
+        self._fitted[kind] = pod
         self._seated.append(pod.seated(seat))
         self._finder.cluster.put(self._seated[-1])
-        if closeness:
-            closeness.taken.append(self._nodes.states[seat.node].row)
+        state = self._nodes.states[seat.node]
+        if closeness and closeness.take(state.row) and pod.uid not in self._gang.seats:
+            self._filling = None if self._finder.spreads(pod) else (kind, state)
         return True
+
+    def _obvious_seat(self, pod: Pod, closeness: Closeness, within: Mask) -> Seat | None:
+        """One that ranking all nodes would only confirm: its own, or on the node that is being filled."""
+        gang, kind = self._gang, self._kind[pod.uid]
+        if own := gang.seats.get(pod.uid):
+            state = self._nodes.states.get(own)
+            if state and (allowed := closeness.allowed()) is not None and not allowed[state.row]:
+                return None
+        else:
+            state = self._filling[1] if self._filling and self._filling[0] == kind else None
+        if (
+            state is None
+            or not within[state.row]
+            or self._evicting
+            or gang.next_within
+            or pod.uid in gang.shunned
+        ):
+            return None
+        if kind in self._choosy or self._finder.best_liked(pod, None) is not None:
+            self._choosy.add(kind)
+            return None
+        if (seat := self._finder.seat_on(pod, state.name)) is None:
+            closeness.note_full(pod, state.row)
+        return seat
 
     def _favour(self, pods: Sequence[Pod], position: int, needs: Counter[Place], rows: Rows) -> Rows:
         pod = pods[position]
@@ -196,48 +255,54 @@ class _Placer:
         if (closeness := self._closeness.get(pod.group)) and not self._finder.spreads(pod):
             if self._evicting and pod.shape.takes_cards and not closeness.group.preferred_domains:
                 rows = self._finder.models.favour(pod, rows)
-            return closeness.favour(partial(self._remaining, pods, position, needs), rows)
+            return closeness.favour(pod, partial(self._remaining, pods, position, needs), rows)
         return rows
 
-    def _remaining(self, pods: Sequence[Pod], position: int, needs: Counter[Place]) -> Sequence[Pod]:
-        """The members of this one's group that are yet to be seated, itself first."""
-        group, role = pods[position].group, pods[position].role
-        if self._one_role:
-            return pods[position : position + sum(needs[group, each] for each in {role, ANY_ROLE})]
-        return fill(needs, (pod for pod in pods[position:] if pod.group == group))[0]
+    def _remaining(self, pods: Sequence[Pod], position: int, needs: Counter[Place]) -> Counter[Shape]:
+        """The members of this one's group that are yet to be seated, with itself."""
+        if self._runs[0] is not pods:
+            self._runs = pods, runs_in(pods)
+        group, runs, left, shapes = pods[position].group, self._runs[1], needs.copy(), Counter[Shape]()
+        for run in islice(runs, bisect_right(runs, position, key=lambda run: run.end), None):
+            count, position = run.end - position, run.end
+            for place in (run.place, (group, ANY_ROLE)) if run.place[0] == group else ():
+                if taken := min(count, left[place]):
+                    shapes[run.pod.shape] += taken
+                    left[place] -= taken
+                    count -= taken
+        for pod, count in self._gang.to_follow:
+            if pod.group == group:
+                shapes[pod.shape] += count
+        return shapes
 
     def _unseat_to(self, count: int) -> None:
         """Forget the latest seats; the caller's transaction takes them off the cluster."""
         while len(self._seated) > count:
             if closeness := self._closeness.get(self._seated.pop().group):
-                closeness.taken.pop()
+                closeness.give_back()
+        self._filling = None
 
     def _note_failure(self, pod: Pod, why: Rejection, closeness: Closeness | None) -> None:
         self._turned_down[self._kind[pod.uid]] = why
         if self._failure is None or len(self._seated) > self._failure[0]:
             self._failure = (len(self._seated), pod, why)
-        chose_domain = sum(each.group == pod.group for each in self._seated)
-        if closeness and closeness.required is not None and 0 < chose_domain == len(closeness.taken):
-            self._last_domain = self._last_domain or (closeness, closeness.taken[0])
+        if closeness and closeness.chosen:
+            self._last_domain = self._last_domain or (closeness, closeness.chosen)
 
     def _search(self, order: Sequence[Pod]) -> bool:
         """Backtrack over the nodes. For like members no order is better than another, so it can't help."""
         unlike = len({self._kind[pod.uid][1:] for pod in order}) > 1 or len(self._gang.groups) > 1
-        if self._evicting or not unlike or len(order) > _SEARCH_MEMBERS or self._short_in_total(order):
+        if self._evicting or not unlike or len(order) > _SEARCH_MEMBERS or self._short_in_total():
             return False
+        if self._last_domain:
+            self._rule_out_hopeless(self._last_domain[0])
         return self._descend(order, 0, self._gang.needs.copy(), self._within.copy())
 
-    def _short_in_total(self, order: Sequence[Pod]) -> bool:
+    def _short_in_total(self) -> bool:
         """Whether even the smallest members that would do ask for more than all nodes have free."""
-        self._nodes.refresh()
-        rows = np.flatnonzero(
-            self._within & np.logical_or.reduce([self._finder.suitable(pod) for pod in order])
-        )
-        for resource in {resource for pod in order for resource in pod.shape.requests}:
-            least = sum(sorted(pod.shape.requests.get(resource, 0) for pod in order)[: self._gang.size])
-            if least > sum(np.maximum(0, self._nodes.free(resource, rows)).tolist()):
-                return True
-        return False
+        kinds = kinds_of(self._gang.pods, self._gang.size)
+        rows, least = open_to_any(self._finder, kinds, self._within), least_sums(kinds, self._gang.size)
+        return any(amounts(self._nodes, each)[rows].sum() < float(n) for each, n in least.items())
 
     def _descend(self, order: Sequence[Pod], position: int, needs: Counter[Place], untried: Mask) -> bool:
         if not needs.total():
@@ -247,6 +312,8 @@ class _Placer:
         pod = order[position]
         if position and self._kind[pod.uid] != self._kind[order[position - 1].uid]:
             untried = self._within
+            if self._short_of_room(order, position, needs):
+                return False
         # What failed for this member would fail for its twins, so they inherit what is left untried.
         untried = untried.copy()
         while (place := place_for(pod, needs)) and self._steps > 0:
@@ -261,6 +328,16 @@ class _Placer:
                 self._unseat_to(len(self._seated) - 1)
             untried &= ~self._interchangeable(row, order)
         return self._descend(order, position + 1, needs, untried)
+
+    def _short_of_room(self, order: Sequence[Pod], position: int, needs: Counter[Place]) -> bool:
+        """Whether the seats so far leave too little for one kind of the members that are to come."""
+        for pod, _, least in kinds_of(order[position:], needs.total()):
+            alone = len(self._closeness) == 1 and self._closeness[pod.group].has_members
+            allowed = self._closeness[pod.group].allowed() if alone else None
+            within = self._within if allowed is None else self._within & allowed
+            if least and self._finder.room(pod)[within].sum() < least:
+                return True
+        return False
 
     def _interchangeable(self, row: int, order: Sequence[Pod]) -> Mask:
         """The nodes on which a member would fare exactly as on this one."""
@@ -310,12 +387,5 @@ class _Placer:
             why,
             wakes=frozenset(wakes),
             retry_at=min((cause.retry_at for cause in causes if cause.retry_at is not None), default=None),
-            evictions_may_help=any(cause.evictions_may_help for cause in causes),
+            evictions_may_help=bool(self._twins) or any(cause.evictions_may_help for cause in causes),
         )
-
-
-def describe_need(gang: Gang) -> str:
-    first, *others = gang.groups.values()
-    names = " and ".join(group.name for group in gang.groups.values())
-    subject = f"PodGroups {names} need" if others else f"{first.title} needs"
-    return f"{subject} {gang.size} pods at once" if gang.size > 1 else f"{subject} 1 more pod"

@@ -48,11 +48,25 @@ class ModelSearch:
         self._fixed = {place: used[0] for place in self._roles if (used := self._models.in_use(place))}
 
     def run(self) -> list[Pod] | Rejection:
+        if self._gang.to_follow and (choice := self._for_all_slices()):
+            seated = self._place_on(choice, self._seater if self._required else self._seat_as_liked)
+            if not isinstance(seated, Rejection):
+                return seated
         seated = self._as_required() if self._required else self._place(self._gang, self._seater)
         # With evictions the preference only breaks ties, in the placer, since it must add no victim.
         if isinstance(seated, Rejection) or self._evicting or not self._mixed():
             return seated
         return self._as_preferred(seated)
+
+    def _for_all_slices(self) -> Choice:
+        """For each role that has no model yet, the tightest that holds its later slices too."""
+        choice = {}
+        for place in self._roles.keys() - self._fixed.keys():
+            later = sum(count for pod, count in self._gang.to_follow if (pod.group, pod.role) == place)
+            room = self._room(place)
+            if enough := [model for model in room if room[model] >= self._least(place) + later]:
+                choice[place] = min(enough, key=room.__getitem__)
+        return choice
 
     def _as_required(self) -> list[Pod] | Rejection:
         # The finder keeps a role to the model of its first seat, so a lone member needs no choice made.
@@ -141,7 +155,7 @@ class ModelSearch:
                 extra
                 for group in gang.groups.values()
                 if group.preferred_domains
-                for extra in Closeness(self._finder, group).extra_domains()
+                for extra in Closeness(self._finder, group, gang.beside).extra_domains()
             ),
         ]
 

@@ -39,8 +39,8 @@ def _redeal_on(finder: SeatFinder, state: NodeState, members: Sequence[Pod]) -> 
     if links is None or links.uniform:
         return members
     uids = {pod.uid for pod in members}
-    mates = finder.cluster.ledger(Members).of(members[0].group).keys() - uids
-    beside = _cards_of(state, [pod for uid, pod in state.pods.items() if uid in mates])
+    mates = finder.cluster.ledger(Members).of(members[0].group)
+    beside = _cards_of(state, [pod for uid, pod in state.pods.items() if uid in mates and uid not in uids])
     if len(members) == 1 and not beside:
         return members
     first = _cards_of(state, members)

@@ -1,7 +1,7 @@
 """The unit of work: pods that are placed together or not at all. A lone pod is a gang of one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from berth.placement.gangs.groups import ANY_ROLE, Group
@@ -10,6 +10,8 @@ from berth.placement.state.node_table import Mask
 
 # A group's key and a role.
 Place = tuple[str, str]
+# A larger gang is seated so many members in a step.
+SLICE = 512
 _ONE_POD = Counter({("", ANY_ROLE): 1})
 
 
@@ -31,6 +33,10 @@ class Gang:
     guaranteed: bool = False
     # For a moved pod's replacement, the node of its seat. It goes there even if another scores better.
     moved_to: str = ""
+    # The rows of its held seats, which it keeps close to as it does to members.
+    beside: Collection[int] = ()
+    # For a slice of a gang: so many of each pod are in the later slices.
+    to_follow: Sequence[tuple[Pod, int]] = ()
 
     @classmethod
     def of_one(cls, pod: Pod, group: Group | None = None) -> "Gang":

@@ -47,11 +47,13 @@ class ConcurrentPods:
     def gang(self, *, preempts: bool = False, prefix: str = "") -> Gang:
         """Stand-ins for the pods to come."""
         key = self.group.key
-        pods = [
-            stand_in(each.pod, key, f"{prefix}{at}-{number}", preempts=preempts and each.pod.preempts)
-            for at, each in enumerate(self.pod_sets)
-            for number in range(min(each.count, self.needs.total()))
-        ]
+        pods: list[Pod] = []
+        for at, each in enumerate(self.pod_sets):
+            like = stand_in(each.pod, key, f"{prefix}{at}-", preempts=preempts and each.pod.preempts)
+            pods += [
+                structs.replace(like, uid=like.uid + number, name=like.name + number)
+                for number in map(str, range(min(each.count, self.needs.total())))
+            ]
         return Gang(pods, self.needs, {key: self.group})
 
     @property
