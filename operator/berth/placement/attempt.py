@@ -1,12 +1,14 @@
 """One attempt at one gang: its quota, then the nodes, tier by tier if it has a policy, then evictions."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from berth.placement.fit.counting import short_by_count
 from berth.placement.fit.gang import place_gang
 from berth.placement.fit.pod import SeatFinder
-from berth.placement.gangs.gang import Gang
+from berth.placement.fit.slices import cut
+from berth.placement.gangs.gang import SLICE, Gang
 from berth.placement.model import Pod
 from berth.placement.preemption.idle import likeness_to_idle
 from berth.placement.preemption.options import AttemptOptions, NeedsEviction
@@ -21,10 +23,19 @@ from berth.placement.rejections import Rejection
 from berth.placement.reservations.reservations import Reservations
 from berth.placement.rules.agents import awaited_agent
 from berth.placement.state.cluster import Cluster
+from berth.placement.tiers.occupancy import Occupancy
 from berth.placement.tiers.order import attempt_in_tiers, promised_seats, signature_in_tiers
-from berth.placement.tiers.policies import Policy
+from berth.placement.tiers.policies import Policy, policies_in, policy_of
 
-__all__ = ["AttemptOptions", "NeedsEviction", "attempt", "promised_seats", "signature"]
+__all__ = [
+    "AttemptOptions",
+    "NeedsEviction",
+    "attempt",
+    "attempt_slice",
+    "promised_seats",
+    "signature",
+    "slices_of",
+]
 
 Result = list[Pod] | NeedsEviction | Rejection
 
@@ -32,7 +43,7 @@ Result = list[Pod] | NeedsEviction | Rejection
 def attempt(finder: SeatFinder, gang: Gang, given: AttemptOptions) -> Result:
     """Only a list of seated pods means that the cluster has changed."""
     reservations, tree = finder.cluster.ledger(Reservations), tree_of(finder.cluster.catalog)
-    if not (tree.models or (tree.governed and reservations.active)):
+    if not _guarantees_matter(finder.cluster):
         return _attempt(finder, gang, given)
     choices = _by_guarantee(finder.cluster, gang)
     if given.nominated:
@@ -56,6 +67,40 @@ def attempt(finder: SeatFinder, gang: Gang, given: AttemptOptions) -> Result:
         wakes=frozenset().union(*(why.wakes for why in refusals)),
         retry_at=min((why.retry_at for why in refusals if why.retry_at is not None), default=None),
     )
+
+
+def slices_of(finder: SeatFinder, gang: Gang, *, has_seats: bool = False) -> Iterator[Gang] | None:
+    """For a large gang that free room may hold, by counts. It is for `attempt` to say why it doesn't."""
+    cluster = finder.cluster
+    if gang.size <= SLICE or _has_tiers(cluster, gang):
+        return None
+    if has_seats:
+        return cut(cluster.nodes, gang)
+    if gang_breach(cluster, gang):
+        return None
+    choices = _by_guarantee(cluster, gang) if _guarantees_matter(cluster) else [gang]
+    fitting = (each for each in choices if short_by_count(finder, each, each.within) is None)
+    return next((cut(cluster.nodes, each) for each in fitting), None)
+
+
+def attempt_slice(finder: SeatFinder, part: Gang) -> list[Pod] | Rejection:
+    quota = tree_of(finder.cluster.catalog).leaf(part.pods[0].namespace).name
+    with finder.cluster.ledger(Reservations).claimed(quota, guaranteed=part.guaranteed):
+        return place_gang(finder, part)
+
+
+def _has_tiers(cluster: Cluster, gang: Gang) -> bool:
+    """A tier is chosen for the whole gang, or by where its other members are."""
+    if not policies_in(cluster.catalog, gang.pods[0].namespace):
+        return False
+    homes = map(cluster.ledger(Occupancy).home_of, gang.groups)
+    return any(homes) or any(policy_of(cluster.catalog, pod) for pod in gang.pods)
+
+
+def _guarantees_matter(cluster: Cluster) -> bool:
+    """Whether work within its guarantee has other room open to it than a borrower."""
+    tree = tree_of(cluster.catalog)
+    return bool(tree.models or (tree.governed and cluster.ledger(Reservations).active))
 
 
 def _by_guarantee(cluster: Cluster, gang: Gang) -> list[Gang]:

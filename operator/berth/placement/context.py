@@ -1,6 +1,6 @@
 """The parts of the core, as the intake and the actions share them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from msgspec import structs
@@ -10,6 +10,7 @@ from berth.placement.agents.outages import Outages
 from berth.placement.agents.refusals import Refusals
 from berth.placement.allocated_claims import AllocatedClaims
 from berth.placement.changes import Changes
+from berth.placement.decisions import Decision
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.gangs.finished import FinishedMembers
 from berth.placement.gangs.progress import GangClocks
@@ -66,6 +67,9 @@ class Context:
         self.assumed: Mapping[str, Pod] = self.binding.pods
         # Those of them whose bind is kept back, each with its gang's serial number and since when.
         self.unsent: dict[str, tuple[int, float]] = {}
+        # While a large gang is being seated; and by group, how often that has come to nothing.
+        self.next_slice: Callable[[float], Sequence[Decision]] | None = None
+        self.spoilt_slices: dict[str, int] = {}
         # Pods that came with a nomination, from before a restart.
         self.nominees: set[str] = set()
         # By group: the members that it has lost since it was last settled, and those that make it restart.
@@ -111,6 +115,14 @@ class Context:
             self.backlog.discard(pod.uid)
         else:
             self.backlog.add(turns.lone_unit(pod))
+
+    def assume(self, seated: Sequence[Pod]) -> None:
+        """The pods stop waiting, and count as being bound."""
+        for pod in seated:
+            self.binding.set(self.waiting.pods[pod.uid])
+            self.waiting.remove(pod.uid)
+            self.backlog.discard(pod.uid)
+        self.changes.pods_changed(*seated)
 
     def unbind(self, uid: str) -> None:
         """The pod gives up the seat that it was about to be bound to, and waits again."""

@@ -25,6 +25,7 @@ from berth.placement.actions.restart import RestartAll
 from berth.placement.actions.roll_back import RollBack
 from berth.placement.actions.send import SendBinds
 from berth.placement.actions.settle import Settle
+from berth.placement.actions.slices import NextSlice
 from berth.placement.context import Context
 from berth.placement.decisions import Decision
 from berth.placement.devices.dra.supply import Supply
@@ -52,6 +53,7 @@ class Scheduler:
         self.maintenance = Maintain(core)
         self.defragmenter = Defragment(core)
         self._actions = (
+            NextSlice(core),
             FollowAgents(core),
             ResumeEvictions(core),
             FollowIdleness(core),

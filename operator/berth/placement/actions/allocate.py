@@ -8,6 +8,7 @@ from msgspec import structs
 
 from berth.placement import evicting
 from berth.placement.actions.base import Action
+from berth.placement.actions.slices import bind_in_slices
 from berth.placement.attempt import attempt, promised_seats, signature
 from berth.placement.context import Context
 from berth.placement.decisions import Bind, Decision, Fault
@@ -78,6 +79,12 @@ class Allocate(Action):
         core, placed = self.core, self.core.cluster.pods
         members = (*assembly.pods, *(pod for pod, _ in assembly.unable))
         held = {pod.uid: placed[pod.uid] for pod in members if pod.uid in placed}
+        if (
+            not held
+            and isinstance(assembly.outcome, Gang)
+            and bind_in_slices(core, unit.key, assembly.outcome)
+        ):
+            return []
         had = self._room_of(unit, held) if isinstance(assembly.outcome, Gang) else []
         for uid in held:
             core.cluster.drop(uid)
@@ -227,11 +234,7 @@ class Allocate(Action):
         core = self.core
         core.hold(structs.replace(pod, started=now) for pod in seated if pod.stand_in)
         seated = [pod for pod in seated if not pod.stand_in]
-        for pod in seated:
-            core.binding.set(core.waiting.pods[pod.uid])
-            core.waiting.remove(pod.uid)
-            core.backlog.discard(pod.uid)
-        core.changes.pods_changed(*seated)
+        core.assume(seated)
         core.changes.room_taken()
         if not (
             core.unsent

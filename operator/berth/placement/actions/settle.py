@@ -168,6 +168,8 @@ class Settle(Action):
         group, members = core.catalog.get(Group, key), core.cluster.ledger(Members)
         spare = group is None or members.roles(key).total() > minimum_of(core.catalog, group).min_member
         core.changes.group_settled(key, has_spare_members=spare)
+        if group is None:
+            core.spoilt_slices.pop(key, None)
         if group is None or members.of(key):
             core.evictions.progress_before.pop(key, None)
         if core.waiting.of(key):

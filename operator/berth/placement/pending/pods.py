@@ -178,9 +178,11 @@ class WaitingPods:
         needs: Counter[Place] = Counter(
             {(each, role): n for each in keys for role, n in needs_of(self._cluster, groups[each]).items()}
         )
-        resolved = [(pod, self._able(pod, now)) for pod in pods]
-        able = [result for _, result in resolved if isinstance(result, Pod)]
-        unable = [(pod, result) for pod, result in resolved if isinstance(result, Rejection)]
+        able, unable = pods, []
+        if self._refusals or any(self.census(each).particular for each in keys):
+            resolved = [(pod, self._able(pod, now)) for pod in pods]
+            able = [result for _, result in resolved if isinstance(result, Pod)]
+            unable = [(pod, result) for pod, result in resolved if isinstance(result, Rejection)]
         arrived, lacking = fill(needs, able)
         if lacking and arrived and self._may_come_later(groups, needs, lacking):
             needs -= lacking

@@ -1,21 +1,24 @@
 """The search for victims: the fewest and least important with which the whole gang really fits."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from berth.api import names
 from berth.placement.devices.gpus import whole_cards_at_once
+from berth.placement.fit.counting import amounts, copies_if_empty, kinds_of, least_sums, open_to_any
 from berth.placement.fit.domains import domain_of, in_one_clique
 from berth.placement.fit.gang import place_gang
 from berth.placement.fit.pod import Favour, SeatFinder
 from berth.placement.fit.relink import redeal
-from berth.placement.gangs.gang import Gang, fill
+from berth.placement.gangs.gang import SLICE, Gang, fill
 from berth.placement.gangs.groups import Members, is_spare
-from berth.placement.model import Pod, Seat
+from berth.placement.model import Pod, Seat, Shape
 from berth.placement.preemption.budgets import Budget
+from berth.placement.preemption.costs import Cost, cost_of, least_cost
 from berth.placement.preemption.idle import REPLACES_IDLE
 from berth.placement.preemption.placed import Placed
 from berth.placement.preemption.rights import Rights
@@ -38,6 +41,7 @@ _LARGE_GANG = 8
 _DOMAINS_COMPARED = 4
 # How often the search starts over because a victim, or one that it needs next, lies within its guarantee.
 _CORRECTIONS = 12
+_FEW_LEAVERS = 64
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,9 @@ class Plan:
 
 
 class _Option(NamedTuple):
-    cost: tuple[Any, ...]
+    cost: Cost
     state: NodeState
+    # Empty until it is tried. Its cost is till then the least that it could be.
     victims: Sequence[Bundle]
 
 
@@ -59,13 +64,31 @@ def without_leavers(cluster: Cluster) -> None:
         cluster.drop(uid)
 
 
+def without_leavers_on(finder: SeatFinder, gang: Gang, nodes: Iterable[str]) -> None:
+    """For seats on these nodes. Many leavers elsewhere are left alone, if they can't be in the way."""
+    cluster, leaving = finder.cluster, finder.cluster.ledger(Placed).leaving
+    if len(leaving) > _FEW_LEAVERS:
+        for state in filter(None, map(cluster.nodes.states.get, nodes)):
+            for uid in [uid for uid in state.pods if uid in leaving]:
+                cluster.drop(uid)
+    if (
+        len(leaving) <= _FEW_LEAVERS
+        or gang_breach(cluster, gang)
+        or any(
+            pod.shape.charge_varies or pod.resource_claims or finder.tells_nodes_apart(pod)
+            for pod in gang.pods
+        )
+    ):
+        without_leavers(cluster)
+
+
 def keep_nomination(finder: SeatFinder, gang: Gang, nominated: Mapping[str, str]) -> Plan | None:
     """The gang on the nodes that it was promised, by pod uid, if they will still have room for it."""
     pods, lacking = fill(gang.needs, (pod for pod in gang.pods if nominated.get(pod.uid)))
     if lacking:
         return None
     with finder.cluster.transaction() as trial:
-        without_leavers(finder.cluster)
+        without_leavers_on(finder, gang, {nominated[pod.uid] for pod in pods})
         seated = []
         for pod in pods:
             if (seat := finder.seat_on(pod, nominated[pod.uid])) is None:
@@ -93,8 +116,8 @@ def plan_evictions(
         without_leavers(cluster)
         rights = Rights(cluster, gang, why, now)
         victims = Victims(cluster, gang, rights, restraints)
-        search = _Search(finder, gang, rights, victims)
-        if victims and (plan := search.run(within) or search.as_last_resort(within)):
+        hopeful = victims and (gang.size <= SLICE or _enough_in_sum(finder, gang, victims))
+        if hopeful and (plan := _Search(finder, gang, rights, victims).best_plan(within)):
             return plan
     times = [time for time in (why.retry_at, rights.ripe_at, *restraints.spared.values()) if time is not None]
     why = replace(why, retry_at=min(times, default=None))
@@ -102,6 +125,21 @@ def plan_evictions(
         note = "a PodDisruptionBudget protects pods that it could evict"
         return replace(why, note=note, wakes=why.wakes | {Budget})
     return replace(why, note=rights.delay or why.note)
+
+
+def _enough_in_sum(finder: SeatFinder, gang: Gang, victims: Victims) -> bool:
+    """False if the gang asks for more than is free with every candidate gone."""
+    nodes, kinds = finder.cluster.nodes, kinds_of(gang.pods, gang.size)
+    nodes.refresh()
+    rows, freed = open_to_any(finder, kinds, nodes.present), victims.by_shape()
+    return all(
+        copies_if_empty(nodes, pod.shape)[finder.suitable(pod)].sum() >= least for pod, _, least in kinds
+    ) and all(
+        amounts(nodes, resource)[rows].sum()
+        + sum(n * each.requests.get(resource, 0) for each, n in freed.items())
+        >= least
+        for resource, least in least_sums(kinds, gang.size).items()
+    )
 
 
 def anyone_to_evict(cluster: Cluster, priority: int) -> bool:
@@ -120,8 +158,15 @@ class _Search:
         self._compared = _NODES_COMPARED if gang.size < _LARGE_GANG else _NODES_COMPARED_FOR_GANGS
         # The victims of the last plan that failed, without one of which another might succeed.
         self._regretted: list[Bundle] = []
+        # Asked with all victims in place, since their own anti-affinity may be what tells nodes apart.
+        self._told_apart = {pod.uid for pod in gang.pods if finder.tells_nodes_apart(pod)}
+        # The shapes for which free room has run out once.
+        self._short: set[Shape] = set()
 
-    def run(self, within: Mask | None) -> Plan | None:
+    def best_plan(self, within: Mask | None) -> Plan | None:
+        return self._run(within) or self._as_last_resort(within)
+
+    def _run(self, within: Mask | None) -> Plan | None:
         """The first member's seat settles a required domain, so a few are planned whole and compared."""
         plans: list[Plan] = []
         while len(plans) < _DOMAINS_COMPARED:
@@ -140,9 +185,9 @@ class _Search:
                 break
             elsewhere = ~domain_of(self._cluster.nodes, group.required_domains, first.node)
             within = elsewhere if within is None else within & elsewhere
-        return min(plans, key=lambda plan: _cost(plan.victims), default=None)
+        return min(plans, key=lambda plan: cost_of(plan.victims), default=None)
 
-    def as_last_resort(self, within: Mask | None) -> Plan | None:
+    def _as_last_resort(self, within: Mask | None) -> Plan | None:
         """With the borrowers that straddle their `min`. Which those are depends on who else goes."""
         untried: list[frozenset[str]] = [frozenset()] if self._rights.turn_to_straddlers() else []
         tried: set[frozenset[str]] = set()
@@ -150,7 +195,7 @@ class _Search:
             if (protected := untried.pop()) not in tried:
                 tried.add(protected)
                 self._victims.protected, self._regretted = protected, []
-                if plan := self.run(within):
+                if plan := self._run(within):
                     return plan
                 largest_first = sorted(self._regretted, key=_size)[::-1]
                 untried += [protected | {pod.uid for pod in each.pods} for each in largest_first]
@@ -169,7 +214,8 @@ class _Search:
         if isinstance(seated, Rejection):
             return None
         # One member's victims, or the quota's, may have become needless through another's.
-        for bundle in reversed(self._victims.taken()):
+        taken = self._victims.taken()
+        for bundle in reversed(taken) if len(taken) > 1 or len(seated) > 1 else ():
             seated = self._reprieve(bundle, seated)
         taken = self._victims.taken()
         if owed := self._victims.owed_again(taken, self._rights.charge_of(seated)):
@@ -206,22 +252,35 @@ class _Search:
         return True
 
     def _seat(self, pod: Pod, within: Mask | None, favour: Favour | None) -> Seat | Rejection:
-        seat = self._finder.best_seat(pod, within, favour)
-        if isinstance(seat, Seat) or not seat.evictions_may_help:
-            return seat
-        options = []
-        for state in self._promising_nodes(pod, within):
-            if option := self._cheapest_on(pod, state):
-                options.append(option)
-                if len(options) == self._compared:
-                    break
-        if not options:
+        # A rejection costs more than a count, and a large gang would get the same for each member.
+        if pod.shape not in self._short or self._finder.room(pod)[... if within is None else within].any():
+            seat = self._finder.best_seat(pod, within, favour)
+            if isinstance(seat, Seat) or not seat.evictions_may_help:
+                return seat
+            self._short.add(pod.shape)
+        if (best := self._best_option(pod, within, favour)) is None:
             self._note_dead_end()
-            return seat
-        best = self._choose(pod, options, favour)
+            return self._finder.best_seat(pod, within, favour)
         for bundle in best.victims:
             self._victims.take(bundle)
-        return self._finder.seat_on(pod, best.state.name) or seat
+        return self._finder.seat_on(pod, best.state.name) or self._finder.explain(pod, within)
+
+    def _best_option(self, pod: Pod, within: Mask | None, favour: Favour | None) -> _Option | None:
+        """A node is tried only while, at the least that it could cost, it would be the one chosen."""
+        members, victims = self._cluster.ledger(Members), self._victims
+        untried = (
+            _Option(least_cost(members, victims, state, pod.shape), state, ())
+            for state in self._promising_nodes(pod, within)
+        )
+        options = list(islice(untried, self._compared))
+        while options:
+            best = self._choose(pod, options, favour)
+            if best.victims:
+                return best
+            options = [each for each in options if each is not best]
+            if option := self._cheapest_on(pod, best.state) or next(untried, None):
+                options.append(option)
+        return None
 
     def _choose(self, pod: Pod, options: list[_Option], favour: Favour | None) -> _Option:
         """A gang's closeness or a replica's spread outweighs the victims' age, and nothing else."""
@@ -242,7 +301,9 @@ class _Search:
         for victim in self._victims.candidates():
             if victim.node not in shortfalls:
                 state = states[victim.node]
-                shortfalls[victim.node] = Shortfall(state, pod.shape) if allowed[state.row] else None
+                shortfalls[victim.node] = (
+                    Shortfall(state, pod.shape, self._victims.cards_of) if allowed[state.row] else None
+                )
             if (shortfall := shortfalls[victim.node]) and shortfall.is_met_with(victim):
                 shortfalls[victim.node] = None
                 yield states[victim.node]
@@ -330,7 +391,7 @@ class _Search:
                 mine, self._rights.ask_on(state.node)
             ):
                 return None
-        return _Option(_cost(mine), state, mine)
+        return _Option(cost_of(mine), state, mine)
 
     def _reprieve(self, bundle: Bundle, seated: list[Pod]) -> list[Pod]:
         """Put the victims back if the gang keeps its nodes without them. Returns the gang's seats."""
@@ -344,10 +405,7 @@ class _Search:
                 return seated
             if not all(states[pod.node].might_take(pod.shape) for pod in beside):
                 return seated
-            # Asked with the victims back, since their own anti-affinity may be what tells nodes apart.
-            moved = {
-                pod.uid: pod for pod in seated if pod.node in nodes or self._finder.tells_nodes_apart(pod)
-            }
+            moved = {pod.uid: pod for pod in seated if pod.node in nodes or pod.uid in self._told_apart}
             for uid in moved:
                 self._cluster.drop(uid)
             for uid, pod in moved.items():
@@ -377,20 +435,3 @@ def _may_do_with_fewer(pod: Pod, option: _Option) -> bool:
 
 def _size(bundle: Bundle) -> int:
     return bundle.charge.get(names.GPU, 0) or sum(bundle.charge.values())
-
-
-def _cost(bundles: Sequence[Bundle]) -> tuple[Any, ...]:
-    ranks = [bundle.rank for bundle in bundles if bundle.rank.running]
-    if not ranks:
-        return (False, 0, 0)
-    return (
-        True,
-        any(bundle.straddles for bundle in bundles),
-        max(rank.inverse_share for rank in ranks),
-        max(rank.priority for rank in ranks),
-        any(rank.essential for rank in ranks),
-        sum(len(bundle.pods) for bundle in bundles if bundle.rank.running),
-        sum(rank.priority for rank in ranks),
-        max(rank.inverse_start for rank in ranks),
-        max(rank.inverse_creation for rank in ranks),
-    )

@@ -1,13 +1,17 @@
 """What a node lacks for a pod, going by sums, as one victim after another is counted in."""
 
+from collections.abc import Callable
+
 from berth.placement.model import Pod, Shape
-from berth.placement.state.node_state import NodeState, card_charges
+from berth.placement.preemption.victims import CardCharges
+from berth.placement.state.node_state import NodeState
 
 
 class Shortfall:
-    __slots__ = ("_amounts", "_cards", "_on_cards", "_state")
+    __slots__ = ("_amounts", "_cards", "_cards_of", "_on_cards", "_state")
 
-    def __init__(self, state: NodeState, shape: Shape) -> None:
+    def __init__(self, state: NodeState, shape: Shape, cards_of: Callable[[Pod], CardCharges]) -> None:
+        self._cards_of = cards_of
         self._state = state
         self._amounts = {
             resource: short
@@ -24,7 +28,7 @@ class Shortfall:
             amounts[resource] -= requests[resource]
             if amounts[resource] <= 0:
                 del amounts[resource]
-        for uuid, (memory, _) in card_charges(victim).items() if self._cards > 0 else ():
+        for uuid, (memory, _) in self._cards_of(victim).items() if self._cards > 0 else ():
             left = self._on_cards[uuid] = (
                 self._on_cards.get(uuid, self._state.card_memory.get(uuid, 0)) - memory
             )

@@ -2,13 +2,14 @@
 
 import heapq
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from berth.placement.gangs.gang import Gang
 from berth.placement.gangs.groups import Group, Members, is_spare
-from berth.placement.model import Node, Pod, key_of
+from berth.placement.model import Node, Pod, Shape, key_of
 from berth.placement.preemption.budgets import affordable
 from berth.placement.preemption.idle import idle_victims
 from berth.placement.preemption.placed import Placed
@@ -18,7 +19,10 @@ from berth.placement.quotas.charges import total
 from berth.placement.quotas.order import Ground
 from berth.placement.quotas.units import Amounts
 from berth.placement.state.cluster import Cluster
-from berth.placement.state.node_state import NodeState
+from berth.placement.state.node_state import NodeState, card_charges
+
+# Memory and percent by card.
+CardCharges = Mapping[str, tuple[int, int]]
 
 
 class Rank(NamedTuple):
@@ -72,13 +76,27 @@ class Victims:
         }
         self._idle = idle_victims(cluster, gang)
         self._sorted: set[tuple[str, int]] = set()
+        self._cards: dict[str, CardCharges] = {}
         self._shields = Shields(cluster)
+        self._elastic: dict[Hashable, bool] = {}
+        self._elastic_as_of = -1
         self.over_budget = False
         # Those that turned out to lie within their guarantee once the others had gone.
         self.protected = frozenset[str]()
 
     def __bool__(self) -> bool:
         return bool(self._classes or self._idle)
+
+    def by_shape(self) -> Counter[Shape]:
+        """All that may be candidates."""
+        return Counter([pod.shape for pods in (self._idle.values(), *self._classes.values()) for pod in pods])
+
+    def cards_of(self, pod: Pod) -> CardCharges:
+        if pod.uid in self._own:
+            return card_charges(pod)
+        if (cards := self._cards.get(pod.uid)) is None:
+            cards = self._cards[pod.uid] = card_charges(pod)
+        return cards
 
     def taken(self) -> list[Bundle]:
         return [bundle for uid, bundle in self._stack.items() if uid not in self._cluster.pods]
@@ -104,7 +122,9 @@ class Victims:
         return self._classes[key]
 
     def _order_in_class(self, pod: Pod) -> tuple[bool, bool, float, float, str]:
-        return self._is_running(pod), not self._is_elastic(pod), -pod.started, -pod.created, pod.name
+        if pod.held or self._restraints.unsent:
+            return self._is_running(pod), not self._is_elastic(pod), -pod.started, -pod.created, pod.name
+        return True, not self._is_elastic(pod), -pod.started, -pod.created, pod.name
 
     def _is_running(self, pod: Pod) -> bool:
         """A seat of a gang that has members goes only together with them."""
@@ -119,7 +139,14 @@ class Victims:
         return (pod.held or pod.uid in self._restraints.unsent) and self._is_elastic(pod)
 
     def _is_elastic(self, pod: Pod) -> bool:
-        return bool(pod.group) and is_spare(self._cluster, pod)
+        if not (group := pod.group):
+            return False
+        # A large gang's members are ranked all at once, and those of a role are all spare or none.
+        if self._elastic_as_of != self._cluster.nodes.clock:
+            self._elastic, self._elastic_as_of = {}, self._cluster.nodes.clock
+        if (like := (group, pod.role, pod.held, pod.stand_in, pod.leaving)) not in self._elastic:
+            self._elastic[like] = is_spare(self._cluster, pod)
+        return self._elastic[like]
 
     def is_member(self, pod: Pod) -> bool:
         return self._cluster.catalog.get(Group, pod.group) is not None

@@ -14,7 +14,7 @@ from berth.placement.fit.pod import SeatFinder
 from berth.placement.gangs.gang import Gang, fill, place_for
 from berth.placement.gangs.groups import Members
 from berth.placement.model import Pod, Seat
-from berth.placement.preemption.search import without_leavers
+from berth.placement.preemption.search import without_leavers_on
 from berth.placement.quotas.charges import on_largest_card
 from berth.placement.quotas.limits import breach_of_quota_alone, cheapest_members
 from berth.placement.quotas.order import right_of_waiting
@@ -90,7 +90,7 @@ class SeatSearch:
         nodes = [Spot("", node, None) for node in cards_on]
         untried: defaultdict[Hashable, deque[Spot]] = defaultdict(lambda: deque(nodes))
         with self._cluster.transaction():
-            without_leavers(self._cluster)
+            without_leavers_on(self._finder, gang, cards_on)
             for own_role in (True, False):
                 for pod in gang.pods:
                     left = of_role[pod.role] if own_role else untried[pod.shape, id(pod.labels)]
