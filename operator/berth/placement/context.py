@@ -1,5 +1,6 @@
 """The parts of the core, as the intake and the actions share them."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -69,7 +70,7 @@ class Context:
         self.unsent: dict[str, tuple[int, float]] = {}
         # While a large gang is being seated; and by group, how often that has come to nothing.
         self.next_slice: Callable[[float], Sequence[Decision]] | None = None
-        self.spoilt_slices: dict[str, int] = {}
+        self.spoilt_slices: dict[str, Counter[type]] = {}
         # Pods that came with a nomination, from before a restart.
         self.nominees: set[str] = set()
         # By group: the members that it has lost since it was last settled, and those that make it restart.

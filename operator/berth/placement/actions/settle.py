@@ -13,6 +13,7 @@ from berth.placement.gangs.groups import (
     Needed,
     Siblings,
     Succeeded,
+    at_minimum,
     is_over,
     is_queued,
     linked,
@@ -56,7 +57,9 @@ class Settle(Action):
                         keys.remove(key)
                         decisions += self._set_aside(key, error, now)
         self.core.starting = False
-        return decisions or None
+        unsettled |= self.core.seats.unfinished
+        self.core.seats.unfinished.clear()
+        return decisions if decisions or unsettled else None
 
     def next_due(self) -> float | None:
         times = (self.core.revisits.next_due(), self.core.queues.back_offs.next_due())
@@ -168,8 +171,8 @@ class Settle(Action):
         group, members = core.catalog.get(Group, key), core.cluster.ledger(Members)
         spare = group is None or members.roles(key).total() > minimum_of(core.catalog, group).min_member
         core.changes.group_settled(key, has_spare_members=spare)
-        if group is None:
-            core.spoilt_slices.pop(key, None)
+        if key in core.spoilt_slices and (group is None or at_minimum(core.cluster, key)):
+            del core.spoilt_slices[key]
         if group is None or members.of(key):
             core.evictions.progress_before.pop(key, None)
         if core.waiting.of(key):

@@ -1,6 +1,7 @@
 """Seating a large gang a slice at a step. No other action runs meanwhile, and only the whole gang starts."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -33,12 +34,9 @@ class NextSlice(Action):
         return self.core.next_slice(now) if self.core.next_slice else None
 
 
-def may_slice(core: Context, key: str) -> bool:
-    """Where slices have failed, the next attempt is of the whole gang, which finds the cause or victims."""
-    if core.spoilt_slices.get(key, 0) < _TRIES:
-        return True
-    del core.spoilt_slices[key]
-    return False
+def may_slice(core: Context, key: str, kind: type["Seating"]) -> bool:
+    """Once slices have failed it is attempted whole until it starts. That finds a cause, or victims."""
+    return core.spoilt_slices.get(key, Counter())[kind] < _TRIES
 
 
 class Seating(ABC):
@@ -120,7 +118,7 @@ class Seating(ABC):
         return fits and bool(self.core.finder.suitable(pod)[state.row]) and not faulty_cards(pod, state.node)
 
     def _give_up(self, tries: int) -> list[Decision]:
-        self.core.spoilt_slices[self._key] = self.core.spoilt_slices.get(self._key, 0) + tries
+        self.core.spoilt_slices.setdefault(self._key, Counter())[type(self)] += tries
         self._undoing = True
         return []
 
@@ -190,7 +188,7 @@ class _Binding(Seating):
 
 def bind_in_slices(core: Context, key: str, gang: Gang) -> bool:
     """Begins that, unless the gang is to be attempted whole."""
-    if gang.size <= SLICE or not may_slice(core, key) or any(pod.stand_in for pod in gang.pods):
+    if gang.size <= SLICE or not may_slice(core, key, _Binding) or any(pod.stand_in for pod in gang.pods):
         return False
     has_seats = any(core.cluster.ledger(Members).held(each) for each in gang.groups)
     if (slices := slices_of(core.finder, gang, has_seats=has_seats)) is None:

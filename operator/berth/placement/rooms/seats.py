@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -12,7 +13,7 @@ from berth.placement.changes import Changes
 from berth.placement.devices.faults import faulty_cards
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.gangs.census import by_role
-from berth.placement.gangs.gang import Place, fill, places, unmet
+from berth.placement.gangs.gang import SLICE, Place, fill, places, unmet
 from berth.placement.gangs.groups import (
     ANY_ROLE,
     Group,
@@ -38,7 +39,9 @@ from berth.placement.rooms.search import SeatSearch, Spot, spots_of
 from berth.placement.rooms.stages import ConcurrentPods, in_sequence
 from berth.placement.rules.agents import refusals_of
 from berth.placement.tiers.order import nodes_open_to
-from berth.placement.tiers.policies import policy_of
+from berth.placement.tiers.policies import policies_in, policy_of
+
+_FREED_IN_A_STEP = 4 * SLICE
 
 
 class Seats:
@@ -61,6 +64,8 @@ class Seats:
         self.lost_unseen: set[str] = set()
         # A gang that has no job expects the like of the members that it lost.
         self._lost: dict[str, list[Pod]] = {}
+        # Those that have more seats to take up or free than one step affords. The action `Settle` empties it.
+        self.unfinished: set[str] = set()
         # The stamp with which each gang's seats were last found good.
         self._checked: dict[str, Hashable] = {}
 
@@ -91,24 +96,36 @@ class Seats:
         if isinstance(stages, Rejection):
             return
         given_up, lacking = self._review(key, stages, checked, now)
+        if not stages and len(given_up) > _FREED_IN_A_STEP:
+            given_up = given_up[:_FREED_IN_A_STEP]
+            self.unfinished.add(key)
         for pod in given_up:
             self._cluster.drop(pod.uid)
         found: list[Pod] = []
         strays = False
         if lacking or len(stages) > 1:
             spots = [*spots_of(given_up), *spots]
-            missing = stages[0].without(self._accounted_for(key, stages[0]), lacking)
+            wanted = lacking
+            if (
+                len(spots) > SLICE < lacking.total()
+                and len(stages) == 1
+                and not anywhere
+                and (self._catalog.get(Needed, key) or not restored)
+            ):
+                spots, wanted = self._first_slice(key, spots, lacking, restored=restored)
+            missing = stages[0].without(self._accounted_for(key, stages[0]), wanted)
             found = self._find(stages, missing, spots, now, anywhere)
             if restored:
                 # Any other room may be that of a gang which has yet to take it up.
-                own = {each.node for each in spots + spots_of(self._cluster.ledger(Members).holders(key))}
+                holders = self._cluster.ledger(Members).holders(key)
+                own = {each.node for each in spots} | {pod.node for pod in holders}
                 strays = any(pod.node not in own for pod in found)
                 found = [pod for pod in found if pod.node in own]
             progress = progress_of(self._catalog, key)
             since = progress.admitted_at or progress.started_at or now
             self._placeholders.hold(structs.replace(pod, started=since) for pod in found)
             lacking = fill(lacking, (pod for pod in found if not _is_later(pod, stages)))[1]
-        if not same_seats(given_up, found):
+        if len(given_up) != len(found) or not same_seats(given_up, found):
             self._changes.seats_changed(freed=bool(given_up))
         self._changes.seats_lacking(key, lacking=bool(lacking), searched=anywhere)
         if strays:
@@ -117,6 +134,16 @@ class Seats:
             self.untraced.add(key)
         if len(stages) == 1 and self._cluster.ledger(Members).held(key):
             self._checked[key] = self._stamp(key, stages[0], now)
+
+    def _first_slice(
+        self, key: str, spots: list[Spot], lacking: Counter[Place], *, restored: bool
+    ) -> tuple[list[Spot], Counter[Place]]:
+        """The spots to take up now, and the needs that they are for. The others are left to the next step."""
+        self._spots[key] = spots[SLICE:]
+        self.unfinished.add(key)
+        if restored:
+            self._stored[key] = ()
+        return spots[:SLICE], lacking - unmet(lacking, key, Counter(each.role for each in spots[:SLICE]))
 
     def _review(
         self, key: str, stages: Sequence[ConcurrentPods], checked: Hashable, now: float
@@ -246,19 +273,23 @@ class Seats:
         search = SeatSearch(self._finder, now, needs_nodes=queue is None or queue.needs_nodes)
         gang, members = missing.gang(prefix=f"seat{next(self._serials)}-"), cluster.ledger(Members)
         reservations = cluster.ledger(Reservations)
-        own = {each.node for each in (*spots, *spots_of(members.holders(key)))}
+        own = {each.node for each in spots}
+        # Of all that is set aside, only a maintenance window asks whose the room is.
+        own.update(pod.node for pod in (members.holders(key) if self._catalog.all(Window) else ()))
         with cluster.transaction(), reservations.set_aside(), reservations.set_aside(own):
-            for pod in list(members.leaving(key).values()):
+            for pod in list(members.leaving(key).values()) if anywhere or len(stages) > 1 else ():
                 if not pod.overdue:
                     cluster.drop(pod.uid)
             found = search.on_spots(gang, spots) if gang.needs else []
             if anywhere and (lacking := fill(gang.needs, found)[1]):
-                # New seats must lie in one domain with the old ones, as they would with members.
-                for pod in list(members.held(key).values()):
+                # New seats must lie in one tier and domain with the old ones, as they would with members.
+                held = list(members.held(key).values())
+                for pod in held if policies_in(self._catalog, missing.group.namespace) else ():
                     cluster.put(structs.replace(pod, held=False))
                 rest = missing.without(((pod, 1) for pod in found), lacking).gang(
                     prefix=f"seat{next(self._serials)}-"
                 )
+                rest = replace(rest, beside={cluster.nodes.states[pod.node].row: None for pod in held})
                 if not fill(lacking, rest.pods)[1] and isinstance(seated := search.anywhere(rest), list):
                     found += seated
             later = search.for_later_stages(stages, spots) if len(stages) > 1 else []
