@@ -7,7 +7,7 @@ from msgspec import structs
 
 from berth.placement.context import Context
 from berth.placement.decisions import Decision, Evict, Release
-from berth.placement.gangs.gang import Gang
+from berth.placement.gangs.gang import SLICE, Gang
 from berth.placement.gangs.groups import Members, Progress, edit_progress, note_in_history, progress_of
 from berth.placement.model import Pod
 from berth.placement.model.history import Event, Happening, Trigger
@@ -18,7 +18,8 @@ from berth.placement.preemption.search import Plan
 def begin(core: Context, evict: Evict, now: float) -> list[Decision]:
     """The victims count as leaving from here on, and room that they only held is free at once."""
     key, held = evict.victims[0].group, [pod for pod in evict.victims if core.only_holds(pod)]
-    evict = replace(evict, victims=tuple(pod for pod in evict.victims if not core.only_holds(pod)))
+    if held:
+        evict = replace(evict, victims=tuple(pod for pod in evict.victims if not core.only_holds(pod)))
     decisions: list[Decision] = [evict] if evict.victims else []
     if evict.report_only:
         return decisions
@@ -39,7 +40,7 @@ def begin(core: Context, evict: Evict, now: float) -> list[Decision]:
     elif evict.whole_gang:
         decisions += core.queues.send_back(key, evict.trigger, f"stopped {evict.cause}", now)
     core.evictions.begin(evict, now)
-    core.changes.pods_changed(*evict.victims)
+    core.changes.pods_changed(*evict.victims[:SLICE])
     core.changes.room_freed()
     return decisions
 

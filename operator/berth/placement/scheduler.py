@@ -220,7 +220,11 @@ class Scheduler:
 
     def _member_ends(self, pod: Pod) -> None:
         core, before = self._core, self.cluster.pods.get(pod.uid)
-        if core.starting if before is None else not (before.held or before.leaving):
+        if (
+            core.starting
+            if before is None
+            else not (before.held or before.leaving or pod.uid in core.evictions)
+        ):
             lost = pod.phase is Phase.FAILED or (pod.leaving and (before is not None or not pod.finished))
             core.seats.give_back(pod, lost=lost)
             if lost:

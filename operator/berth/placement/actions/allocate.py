@@ -136,9 +136,8 @@ class Allocate(Action):
         to_come = {(key, each.pod.role) for key, job in needed if job for each in job.pod_sets if each.later}
         to_come -= {(pod.group, pod.role) for pod in gang.pods if pod.stand_in}
         # One that holds room already has had its seat. Any other is for a pod that is still to come.
-        arrivals = (
-            [pod for pod in fill(gang.needs, gang.pods)[0] if pod.uid not in held] if gang.groups else []
-        )
+        has_seats = gang.groups and any(map(core.cluster.ledger(Members).held, gang.groups))
+        arrivals = [pod for pod in fill(gang.needs, gang.pods)[0] if pod.uid not in held] if has_seats else []
         lifted = placeholders.lift_for(arrivals, to_come) if arrivals else {}
         nodes = {uid: pod.node for uid, pod in (*lifted.items(), *held.items()) if pod.node != NOWHERE.node}
         result = (

@@ -31,6 +31,10 @@ _TRIES = 3
 
 class NextSlice(Action):
     def step(self, now: float) -> Sequence[Decision] | None:
+        if (marked := self.core.evictions.mark_some()) is not None:
+            self.core.changes.pods_changed(*marked)
+            self.core.changes.room_freed()
+            return []
         return self.core.next_slice(now) if self.core.next_slice else None
 
 

@@ -59,9 +59,9 @@ class ModelSearch:
         return self._as_preferred(seated)
 
     def _for_all_slices(self) -> Choice:
-        """For each role that has no model yet, the tightest that holds its later slices too."""
+        """For each role, its own model or else the tightest, if that holds its later slices too."""
         choice = {}
-        for place in self._roles.keys() - self._fixed.keys():
+        for place in self._roles:
             later = sum(count for pod, count in self._gang.to_follow if (pod.group, pod.role) == place)
             room = self._room(place)
             if enough := [model for model in room if room[model] >= self._least(place) + later]:

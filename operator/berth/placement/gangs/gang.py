@@ -11,7 +11,7 @@ from berth.placement.state.node_table import Mask
 # A group's key and a role.
 Place = tuple[str, str]
 # A larger gang is seated so many members in a step.
-SLICE = 512
+SLICE = 256
 _ONE_POD = Counter({("", ANY_ROLE): 1})
 
 

@@ -183,7 +183,9 @@ class WaitingPods:
             resolved = [(pod, self._able(pod, now)) for pod in pods]
             able = [result for _, result in resolved if isinstance(result, Pod)]
             unable = [(pod, result) for pod, result in resolved if isinstance(result, Rejection)]
-        arrived, lacking = fill(needs, able)
+        exact = able is pods and len(keys) == 1 and len(pods) == needs.total()
+        whole_by_count = exact and not unmet(needs, key, self.census(key).roles)
+        arrived, lacking = (able, Counter[Place]()) if whole_by_count else fill(needs, able)
         if lacking and arrived and self._may_come_later(groups, needs, lacking):
             needs -= lacking
         elif lacking and not unable and (whole := self._with_pods_to_come(groups, needs, able)):

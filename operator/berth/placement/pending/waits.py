@@ -86,9 +86,17 @@ class Waits:
 
     def _tell(self, pods: Iterable[Pod], why: Rejection) -> Wait:
         news = []
+        # Most of a gang's pods were told the same.
+        last: Rejection | None = None
+        is_news = True
         for pod in pods:
             before = self.rejections.get(pod.uid)
             self.rejections[pod.uid] = why
-            if before is not why and (before is None or before.identity() != why.identity()):
+            if before is not last:
+                last, is_news = (
+                    before,
+                    before is not why and (not before or before.identity() != why.identity()),
+                )
+            if is_news:
                 news.append(pod)
         return Wait(tuple(news), why)

@@ -9,6 +9,7 @@ from msgspec import structs
 from berth.api.kinds import MAX_EVICTIONS
 from berth.api.kinds.evictions import MAX_MEMBERS
 from berth.placement.decisions import Evict
+from berth.placement.gangs.gang import SLICE
 from berth.placement.gangs.groups import Group, Members, Progress, progress_of
 from berth.placement.model import Pod, key_of
 from berth.placement.model.history import Trigger
@@ -20,6 +21,7 @@ _UNRESTRAINED = Restraints()
 # How long a pod whose eviction was refused is left alone.
 _SPARED_SECONDS = 15.0
 _HOLDS_LOST_IN_A_ROW = 3
+_MARKED_IN_A_STEP = 4 * SLICE
 
 # The type and key of the group or quota in whose status an eviction is kept.
 Subject = tuple[type, str]
@@ -45,6 +47,7 @@ class Evictions:
         self._cluster = cluster
         # Victims that the API server doesn't show as terminating yet, each with its entry.
         self._in_flight: dict[str, tuple[Pod, Entry]] = {}
+        self._unmarked: deque[str] = deque()
         self._spared: dict[str, float] = {}
         # By uid: how often a pod has lost held room of late, and when that is forgotten.
         self._holds_lost: dict[str, tuple[int, float]] = {}
@@ -78,24 +81,42 @@ class Evictions:
         return [*found, (Group, pod.group)] if self._cluster.catalog.get(Group, pod.group) else found
 
     def begin(self, evict: Evict, now: float) -> None:
-        """From here on the victims count as leaving."""
+        """From here on the victims count as leaving; many of them only once `mark_some` has come to them."""
         gang: Entry | None = None
         members = tuple(sorted(pod.name for pod in evict.victims)[:MAX_MEMBERS]) if evict.whole_gang else ()
         for pod in (pod for pod in evict.victims if not (pod.leaving or pod.finished)):
+            if gang:
+                self._mark(pod, gang)
+                continue
             group = pod.group.rpartition("/")[2]
             name, uid = ("", "") if evict.whole_gang else (pod.name, pod.uid)
-            entry = gang or Entry(
+            entry = Entry(
                 now, pod.namespace, evict.cause, evict.beneficiary, name, uid, group, members, evict.for_quota
             )
-            if entry is not gang:
-                for subject in self.subjects(pod):
-                    self._history.setdefault(subject, deque(maxlen=MAX_EVICTIONS)).append(entry)
+            for subject in self.subjects(pod):
+                self._history.setdefault(subject, deque(maxlen=MAX_EVICTIONS)).append(entry)
             gang = entry if evict.whole_gang else None
             self._mark(pod, entry)
+        self._mark_if_few()
 
     def _mark(self, pod: Pod, entry: Entry) -> None:
         self._in_flight[pod.uid] = (pod, entry)
-        self._cluster.put(structs.replace(pod, leaving=True))
+        self._unmarked.append(pod.uid)
+
+    def _mark_if_few(self) -> None:
+        if len(self._unmarked) <= SLICE:
+            self.mark_some()
+
+    def mark_some(self) -> list[Pod] | None:
+        """Shows the next victims as leaving on the cluster, and returns them. None if all were already."""
+        if not self._unmarked:
+            return None
+        placed = self._cluster.pods
+        uids = [self._unmarked.popleft() for _ in range(min(len(self._unmarked), _MARKED_IN_A_STEP))]
+        marked = [structs.replace(placed[uid], leaving=True) for uid in uids if uid in self and uid in placed]
+        for pod in marked:
+            self._cluster.put(pod)
+        return marked
 
     def end(self, uid: str) -> Pod | None:
         """The victim is terminating or gone. Returns it, if it was one."""
@@ -134,6 +155,7 @@ class Evictions:
         victims = tuple(pod for pod in members if evict and pod.started < int(entry.time) + 1)
         for pod in victims:
             self._mark(pod, entry)
+        self._mark_if_few()
         if not victims:
             return None
         progress = progress_of(self._cluster.catalog, victims[0].group)

@@ -1,6 +1,7 @@
 """The search for victims: the fewest and least important with which the whole gang really fits."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from berth.placement.gangs.groups import Members, is_spare
 from berth.placement.model import Pod, Seat, Shape
 from berth.placement.preemption.budgets import Budget
 from berth.placement.preemption.costs import Cost, cost_of, least_cost
+from berth.placement.preemption.far_members import AllMustGo
 from berth.placement.preemption.idle import REPLACES_IDLE
 from berth.placement.preemption.placed import Placed
 from berth.placement.preemption.rights import Rights
@@ -167,6 +169,12 @@ class _Search:
         return self._run(within) or self._as_last_resort(within)
 
     def _run(self, within: Mask | None) -> Plan | None:
+        if not self._told_apart:
+            with suppress(AllMustGo), self._victims.leaving_far_members():
+                return self._in_best_domain(within)
+        return self._in_best_domain(within)
+
+    def _in_best_domain(self, within: Mask | None) -> Plan | None:
         """The first member's seat settles a required domain, so a few are planned whole and compared."""
         plans: list[Plan] = []
         while len(plans) < _DOMAINS_COMPARED:
@@ -237,6 +245,7 @@ class _Search:
         while breach := (breach_by_sums if by_sums else gang_breach)(self._cluster, self._gang):
             if not breach.curable:
                 return False
+            self._victims.before_another()
             self._rights.contested.add(breach.resource)
             useful = (
                 pod
@@ -248,7 +257,7 @@ class _Search:
             if (bundle := next(filter(None, bundles), None)) is None:
                 self._note_dead_end()
                 return False
-            self._victims.take(bundle)
+            self._victims.take(bundle, "")
         return True
 
     def _seat(self, pod: Pod, within: Mask | None, favour: Favour | None) -> Seat | Rejection:
@@ -262,12 +271,13 @@ class _Search:
             self._note_dead_end()
             return self._finder.best_seat(pod, within, favour)
         for bundle in best.victims:
-            self._victims.take(bundle)
+            self._victims.take(bundle, best.state.name)
         return self._finder.seat_on(pod, best.state.name) or self._finder.explain(pod, within)
 
     def _best_option(self, pod: Pod, within: Mask | None, favour: Favour | None) -> _Option | None:
         """A node is tried only while, at the least that it could cost, it would be the one chosen."""
         members, victims = self._cluster.ledger(Members), self._victims
+        victims.before_another()
         untried = (
             _Option(least_cost(members, victims, state, pod.shape), state, ())
             for state in self._promising_nodes(pod, within)
@@ -315,7 +325,7 @@ class _Search:
             # Without limits on the whole set, no other order can do better than taking them all.
             return None
         options = [first]
-        if first is None or _may_do_with_fewer(pod, first):
+        if first is None or (_may_do_with_fewer(pod, first) and not _are_one_gang(first, candidates)):
             options += [
                 self._evict_until_it_fits(pod, state, candidates, key) for key in self._orders(pod, state)
             ]
@@ -378,7 +388,7 @@ class _Search:
             while not mine or self._finder.seat_on(pod, state.name) is None:
                 if (bundle := next(bundles, None)) is None:
                     return None
-                self._victims.take(bundle)
+                self._victims.take(bundle, state.name)
                 mine.append(bundle)
             for bundle in mine[-2::-1]:
                 if _takes_every_card(pod, state) and _on_cards(bundle, state):
@@ -431,6 +441,12 @@ def _may_do_with_fewer(pod: Pod, option: _Option) -> bool:
     if _takes_every_card(pod, option.state) and all(_on_cards(each, option.state) for each in option.victims):
         return False
     return sum(len(bundle.pods) for bundle in option.victims) > 1
+
+
+def _are_one_gang(option: _Option, candidates: Sequence[Pod]) -> bool:
+    """Then every order takes the same."""
+    alone = len(option.victims) == 1 and option.victims[0].whole_gang
+    return alone and len({(each.group, each.role, each.held) for each in candidates}) == 1
 
 
 def _size(bundle: Bundle) -> int:

@@ -4,13 +4,15 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from berth.placement.gangs.gang import Gang
+from berth.placement.gangs.gang import SLICE, Gang
 from berth.placement.gangs.groups import Group, Members, is_spare
 from berth.placement.model import Node, Pod, Shape, key_of
 from berth.placement.preemption.budgets import affordable
+from berth.placement.preemption.far_members import AllMustGo, FarMembers
 from berth.placement.preemption.idle import idle_victims
 from berth.placement.preemption.placed import Placed
 from berth.placement.preemption.rights import Rights
@@ -80,6 +82,9 @@ class Victims:
         self._shields = Shields(cluster)
         self._elastic: dict[Hashable, bool] = {}
         self._elastic_as_of = -1
+        self._leaves_far_members = False
+        # The first pod of each gang that has been taken without its far members.
+        self._in_part: set[str] = set()
         self.over_budget = False
         # Those that turned out to lie within their guarantee once the others had gone.
         self.protected = frozenset[str]()
@@ -162,6 +167,12 @@ class Victims:
             return False
         return pod.uid not in self.protected and not self._shields.cover(pod)
 
+    def _all_may_go(self, pods: Sequence[Pod]) -> bool:
+        """For one pod or one gang, whose members differ only in their marks and in being spared."""
+        spared, protected = self._restraints.spared, self.protected
+        special = [pod for pod in pods if pod.uid in spared or pod.uid in protected or not pod.preemptible]
+        return all(map(self._may_go, (pods[0], *special)))
+
     def rank(self, pod: Pod) -> Rank:
         share = math.inf if pod.uid in self._idle else self._rights.share_of(pod.namespace)
         return Rank(
@@ -193,7 +204,7 @@ class Victims:
         pods = tuple(self._cluster.ledger(Members).holders(pod.group)) if whole else (pod,)
         if whole and self._rights.is_last_resort and any(map(self._is_tentative, pods)):
             return None
-        if not all(map(self._may_go, pods)) or (ground := self._ground(pods, node)) is None:
+        if not self._all_may_go(pods) or (ground := self._ground(pods, node)) is None:
             return None
         if not affordable(self._cluster.catalog, pods, self._gone_before()):
             self.over_budget = True
@@ -245,8 +256,40 @@ class Victims:
         for bundle in self.taken():
             yield from bundle.pods
 
-    def take(self, bundle: Bundle) -> None:
-        for pod in bundle.pods:
+    @contextmanager
+    def leaving_far_members(self) -> Iterator[None]:
+        """Around trials that are all rolled back. They raise `AllMustGo` where that isn't enough."""
+        self._leaves_far_members = True
+        try:
+            yield
+        finally:
+            self._leaves_far_members = False
+            if self._in_part:
+                self._in_part.clear()
+                self._cluster.ledger(FarMembers).of.clear()
+
+    def before_another(self) -> None:
+        """Call it before looking for victims on other nodes than those so far."""
+        if any(uid not in self._cluster.pods for uid in self._in_part):
+            raise AllMustGo
+
+    def _near(self, bundle: Bundle, node: str) -> list[Pod]:
+        """The first, and those on this node and on one of the next for each of the claimant's pods."""
+        nodes = list(dict.fromkeys([pod.node for pod in bundle.pods]))
+        at, first = nodes.index(node) if node in nodes else 0, bundle.pods[0]
+        wanted = {first.node, *[*nodes[at:], *nodes[:at]][: len(self._own) + 1]}
+        self._in_part.add(first.uid)
+        self._cluster.ledger(FarMembers).of[first.uid] = [
+            pod for pod in bundle.pods if pod.node not in wanted
+        ]
+        return [pod for pod in bundle.pods if pod.node in wanted]
+
+    def take(self, bundle: Bundle, node: str) -> None:
+        """For a seat on that node."""
+        in_part = self._leaves_far_members and len(bundle.pods) > SLICE
+        # Who bears a shared claim changes with each pod that goes.
+        in_part = in_part and not any(pod.resource_claims for pod in bundle.pods)
+        for pod in self._near(bundle, node) if in_part else bundle.pods:
             self._stack.pop(pod.uid, None)
             self._cluster.drop(pod.uid)
         self._stack[bundle.pods[0].uid] = bundle
@@ -261,5 +304,6 @@ class Victims:
         ):
             return False
         for pod in bundle.pods:
-            self._cluster.put(pod)
+            if pod.uid not in self._cluster.pods:
+                self._cluster.put(pod)
         return True

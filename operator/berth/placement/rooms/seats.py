@@ -41,7 +41,7 @@ from berth.placement.rules.agents import refusals_of
 from berth.placement.tiers.order import nodes_open_to
 from berth.placement.tiers.policies import policies_in, policy_of
 
-_FREED_IN_A_STEP = 4 * SLICE
+_FREED_IN_A_STEP = 8 * SLICE
 
 
 class Seats:
@@ -110,7 +110,7 @@ class Seats:
                 len(spots) > SLICE < lacking.total()
                 and len(stages) == 1
                 and not anywhere
-                and (self._catalog.get(Needed, key) or not restored)
+                and (self._catalog.get(Needed, key) is not None or not restored)
             ):
                 spots, wanted = self._first_slice(key, spots, lacking, restored=restored)
             missing = stages[0].without(self._accounted_for(key, stages[0]), wanted)
