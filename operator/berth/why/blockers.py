@@ -12,6 +12,7 @@ from berth.placement.quotas.tree import Quota
 from berth.placement.quotas.units import as_quantity
 from berth.placement.quotas.usage import Usage
 from berth.placement.rejections import SET_ASIDE, Cause, Reason, Rejection
+from berth.placement.reservations.reservations import Reservations
 from berth.placement.state.catalog import Catalog
 from berth.placement.tiers.policies import policy_of
 from berth.why.case import Case
@@ -40,11 +41,20 @@ def blockers_of(case: Case, position: int | None) -> list[Blocker]:
     if case.gang is not None:
         over = list(_over_quota(case))
         with without_quotas(case.scheduler.cluster.catalog, lift=bool(over)):
-            why = case.rejection_at(case.now)
-        found += [*over, *(_split(case, why) if why else ())]
+            found += [*over, *(each for why in _rejections(case) for each in _split(case, why))]
     if found and case.verdict and case.verdict.reason is Reason.AGENT:
         found.append(_whole(case.verdict))
     return in_order(found or ([_whole(case.verdict)] if case.verdict else []))
+
+
+def _rejections(case: Case) -> Iterator[Rejection]:
+    if why := case.rejection_at(case.now):
+        yield why
+    # Reserved quota turns a gang down before any node is asked.
+    if why and why.reason is Reason.RESERVED and why.nodes is None:
+        heads = [each.key for each in case.scheduler.cluster.ledger(Reservations).active]
+        if behind := case.rejection_at(case.now, unreserved=heads):
+            yield behind
 
 
 @contextmanager

@@ -90,3 +90,20 @@ def test_a_job_whose_pods_are_gated_evicts_nobody_and_is_explained(free):
         "Running",
         "Waiting",
     )
+
+
+def test_reserved_quota_does_not_hide_a_lack_of_nodes():
+    hour = {names.EXPECTED_RUNTIME: "1h"}
+    cluster = [a_node("n1", gpus=4), a_team("default", 0, 4), a_queue("main")]
+    running = [
+        a_pod("own", gpus=1, annotations=hour),
+        a_pod("other", namespace="b", gpus=2, annotations=hour),
+    ]
+    waves = [a_queued_job("head", "main", gpus=4)], [a_pod("late", gpus=2)]
+
+    told = ask(snapshot_after(cluster, running, *waves), "pod/late")
+
+    assert [(each.stage, each.reason) for each in told.blockers] == [
+        ("queue", "RoomReserved"),
+        ("nodes", "Unschedulable"),
+    ]
