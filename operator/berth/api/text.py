@@ -19,6 +19,14 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(int(max(0, min(_LAST_SECOND, seconds))), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def moment_of(text: str | None) -> datetime | None:
+    """None if it is absent or unreadable. The API server stores years that Python has not."""
+    try:
+        return datetime.fromisoformat(text) if text else None
+    except ValueError:
+        return None
+
+
 def hours_and_minutes(seconds: float) -> str:
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m"

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from berth.api.text import moment_of
 from berth.placement.model.constraints import Affinity, SpreadConstraint, Taint, Toleration
 
 # The API server sends strings; a manifest may hold numbers.
@@ -149,7 +150,7 @@ class NodeObject(Part, frozen=True):
 def seconds(moment: datetime | str | None) -> float:
     """0 for a time that is absent, unreadable or before 1970."""
     try:
-        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        moment = moment_of(moment) if isinstance(moment, str) else moment
         return max(0.0, moment.timestamp()) if moment else 0.0
     except ValueError:
         return 0.0

@@ -11,6 +11,7 @@ import msgspec
 from berth.api import names
 from berth.api.kinds import POD_GROUP
 from berth.api.quantity import parse_duration
+from berth.api.text import moment_of
 from berth.cluster.client import Api, ApiError, Json, suppress_status
 from berth.cluster.objects import PodObject
 from berth.cluster.pods import read_pod
@@ -161,7 +162,7 @@ def _job(workload: Workload, manifest: Json, now: float) -> Job:
 
 
 def _times(texts: Iterable[str | None]) -> Iterator[datetime]:
-    return (datetime.fromisoformat(each) for each in texts if each)
+    return filter(None, map(moment_of, texts))
 
 
 def _between(start: datetime | None, end: float | None) -> int | None:

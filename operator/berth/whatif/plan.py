@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from berth.api import names
 from berth.api.allocation import parse_allocation
-from berth.cluster.raw import Json, dig, name_of, uid_of
+from berth.cluster.raw import Json, name_of, uid_of
 from berth.errors import BerthError, InvalidField
 from berth.jobs import marks
 from berth.jobs.reading import MALFORMED
@@ -242,10 +242,6 @@ class _Planner:
             if (scheduler := pod["spec"].get("schedulerName")) not in world.settings.scheduler_names:
                 words = f"its pods are for {scheduler} to place, so the room that they take is not counted"
                 world.note(Ref.of(world.store.workload_of(pod)), words)
-        made = (*new, *(each.pod for each in self._new_starts() if is_new(each.pod)))
-        for namespace in sorted({dig(pod, "metadata", "namespace") for pod in made}):
-            for quota in world.store.all(kinds.RESOURCE_QUOTA, namespace):
-                world.note(Ref.of(quota), "it may refuse the new pods of its namespace")
         if self._starts_before or self._stops_before:
             counts = f"{self._starts_before} starts and {self._stops_before} stops"
             world.note(CLUSTER, f"the cluster is not at rest: {counts} that are due anyway are left out")

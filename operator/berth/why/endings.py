@@ -1,8 +1,8 @@
 """How a workload's pods ended, or why they don't come up."""
 
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
+from berth.api.text import moment_of
 from berth.cluster.client import Json
 from berth.cluster.raw import condition_of, dig, name_of, uid_of
 from berth.why.report import Ending
@@ -35,17 +35,13 @@ def _of_pod(pod: Json) -> Iterator[Ending]:
             causes = dict.fromkeys(filter(None, (stopped, end.get("reason"), stalled)))
             ending = Ending(name, node, failed=phase != "Succeeded", cause=", ".join(causes) or None)
             ending.container, ending.exit_code = container.get("name"), end.get("exitCode")
-            ending.restarts, ending.time = container.get("restartCount", 0), _moment(end.get("finishedAt"))
+            ending.restarts, ending.time = container.get("restartCount", 0), moment_of(end.get("finishedAt"))
             endings.append(ending)
     if phase == "Succeeded":
         endings = endings[len(status.get("initContainerStatuses", ())) :]
     if not endings and phase in ("Succeeded", "Failed"):
         endings.append(Ending(name, node, failed=phase == "Failed", cause=stopped or None))
     yield from endings
-
-
-def _moment(text: str | None) -> datetime | None:
-    return datetime.fromisoformat(text) if text else None
 
 
 def refused_creation(objects: Objects, subject: Subject) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from berth.api import names
 from berth.api.kinds import ELASTIC_QUOTA, POD_GROUP, parse_status
 from berth.api.kinds.evictions import Eviction
+from berth.api.text import moment_of
 from berth.cluster.client import Json
 from berth.cluster.objects import seconds
 from berth.cluster.raw import controller_of, dig, name_of
@@ -88,11 +89,11 @@ def _recorded(objects: Objects, namespace: str) -> Iterator[Eviction]:
 def _from_events(events: list[Json]) -> Iterator[PastEviction]:
     for event in events:
         ours = event.get("reason") in OF_EVICTIONS and dig(event, "source", "component") == names.SCHEDULER
-        if ours and dig(event, "involvedObject", "kind") == "Pod" and event.get("lastTimestamp"):
+        when = moment_of(event.get("lastTimestamp"))
+        if ours and when and dig(event, "involvedObject", "kind") == "Pod":
             facts = dig(event, "metadata", "annotations", default={})
             # An earlier Berth's Events have no annotations, and their message is the cause after a verb.
             cause = facts.get(names.CAUSE) or dig(event, "message", default="")
-            when = datetime.fromisoformat(event["lastTimestamp"])
             pod = dig(event, "involvedObject", "name", default="")
             yield PastEviction(when, [pod], cause)
 

@@ -54,6 +54,15 @@ def test_a_failed_job_gives_the_pod_that_failed_first():
     assert "hunter2" not in str(snapshot.objects)
 
 
+def test_a_pod_that_ended_in_the_year_0_is_shown_without_a_time():
+    snapshot = running()
+    ended = {"exitCode": 3, "reason": "Error", "finishedAt": "0000-01-01T00:00:00Z"}
+    set_status(snapshot, 0, "Failed", {"state": {"terminated": ended}})
+    end_job(snapshot, "Failed", "BackoffLimitExceeded")
+
+    assert [(each.exit_code, each.time) for each in explain(snapshot, TRAIN).endings] == [(3, None)]
+
+
 def test_a_failed_job_without_pods_says_that_it_has_no_exit_code():
     snapshot = running()
     snapshot.objects[POD].clear()
