@@ -3,7 +3,6 @@
 import gc
 import time
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from itertools import count
 from statistics import mean
 from typing import Any, NamedTuple
@@ -182,4 +181,5 @@ def measure_rows(rows: list[Row], runs: int, scale: float) -> Iterator[Figure]:
         yield Figure(f"  against {few:,}", large / small, "x", at_most=_MOST_GROWTH)
 
 
-measure = partial(measure_rows, ROWS)
+def measure(runs: int, scale: float) -> Iterator[Figure]:
+    return measure_rows(ROWS, runs, scale)

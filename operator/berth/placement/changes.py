@@ -131,6 +131,7 @@ class Changes:
         self.findings.pods.clear()
         self._demand_changed(namespace)
         if opens_evictions:
+            self._backlog.sleepers.expect_victims()
             self._backlog.wake(Change.VICTIMS)
             self.review_afresh()
 
@@ -160,6 +161,7 @@ class Changes:
         self._demand_changed(key.partition("/")[0])
         if has_spare_members:
             self.victims_for_heads = True
+            self._backlog.sleepers.expect_victims()
             self._deferred.add(Change.VICTIMS)
 
     def line_changed(self, key: str) -> None:

@@ -48,7 +48,7 @@ class Context:
         self.finder = SeatFinder(cluster, rules)
         self.waiting = WaitingPods(cluster)
         self.ranking = turns.Ranking(cluster, self.waiting)
-        self.backlog = Backlog(partial(turns.lane_of, cluster), self.ranking.rank)
+        self.backlog = Backlog(partial(turns.lane_of, cluster), self.ranking.rank, self.finder)
         self.changes = Changes(cluster, self.backlog)
         self.refusals = Refusals(cluster.catalog, self.changes)
         self.outages = Outages(cluster, self.changes, self.refusals.agent_changed)

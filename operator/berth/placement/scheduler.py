@@ -14,7 +14,7 @@ from berth.placement.actions.follow_agents import FollowAgents
 from berth.placement.actions.follow_idleness import FollowIdleness
 from berth.placement.actions.follow_moves import FollowMoves
 from berth.placement.actions.give_up import PATIENCE_SECONDS, GiveUp
-from berth.placement.actions.idle import Estimate, WakeDeferred
+from berth.placement.actions.idle import Estimate, Retry, WakeDeferred
 from berth.placement.actions.limit_runs import LimitRuns
 from berth.placement.actions.maintain import Maintain
 from berth.placement.actions.rebalance import Rebalance
@@ -71,6 +71,7 @@ class Scheduler:
             Allocate(core),
             WakeDeferred(core),
             SendBinds(core, after=-math.inf),
+            Retry(core),
             Estimate(core),
             self.rebalancer,
             self.defragmenter,
@@ -110,6 +111,11 @@ class Scheduler:
         """When a pass is needed even if nothing changes."""
         times = (action.next_due() for action in self._actions)
         return min((time for time in times if time is not None), default=None)
+
+    def refresh_causes(self) -> bool:
+        """Has the next pass bring every waiter's cause up to date. Says whether any may be out of date."""
+        backlog = self._core.backlog
+        return backlog.refresh(backlog.sleepers.stale())
 
     def outlooks(self, keys: Collection[str], now: float) -> dict[str, Outlook]:
         """The position and estimated start of each of these jobs."""

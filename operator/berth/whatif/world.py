@@ -140,6 +140,8 @@ class World:
                 if events != len(self.starts) + len(self.stops):
                     quiet_at = self.now + _QUIET_SECONDS
                 continue
+            if self.scheduler.refresh_causes():
+                continue
             end = max(quiet_at, min(until, self._first_declared_end()))
             if (due := self._next_due()) > end:
                 store.now = float(math.ceil(max(self.now + 1, quiet_at)))

@@ -26,6 +26,9 @@ from berth.placement.reservations.placeholders import NOWHERE, same_seats
 from berth.placement.reservations.reservations import Reservations
 from berth.placement.rules.agents import awaited_agent
 
+_SEATS_PER_TRY = 4
+_PODS_PER_TRY = 4096
+
 _Result = list[Pod] | NeedsEviction | Rejection
 
 
@@ -91,12 +94,16 @@ class Allocate(Action):
         if isinstance(gang := assembly.outcome, Rejection):
             decisions: Sequence[Decision] = core.waits.turn_down(unit, assembly, gang)
         else:
+            clock = core.cluster.nodes.clock
             match self._in_held_room(gang, held, now):
                 case Rejection() as why:
                     alike = None if held else signature(core.finder, gang)
-                    decisions = core.waits.turn_down(unit, assembly, why, alike)
+                    cost = 0 if had or core.moves.seat_for(gang) else self._cost_since(clock)
+                    decisions = core.waits.turn_down(unit, assembly, why, alike, cost)
                 case NeedsEviction() as need:
-                    decisions = self._make_room(unit, assembly, gang, need, now)
+                    decisions = self._make_room(
+                        unit, assembly, gang, need, now, 0 if had else self._cost_since(clock)
+                    )
                     # Room that is only held again is no news, or the unit would wake itself for ever.
                     if not same_seats(had, self._room_of(unit, (pod.uid for pod in members))):
                         core.changes.room_taken()
@@ -113,6 +120,11 @@ class Allocate(Action):
                     core.changes.groups_changed([pod.group])
             core.changes.room_freed()
         return decisions
+
+    def _cost_since(self, clock: int) -> int:
+        """In tries at a plain pod on a small cluster. The core has no clock, so it counts trial seats."""
+        cluster = self.core.cluster
+        return 1 + (cluster.nodes.clock - clock) // _SEATS_PER_TRY + len(cluster.pods) // _PODS_PER_TRY
 
     def _room_of(self, unit: Unit, uids: Iterable[str]) -> list[Pod]:
         own = filter(None, map(self.core.cluster.pods.get, uids))
@@ -245,13 +257,13 @@ class Allocate(Action):
         return []
 
     def _make_room(
-        self, unit: Unit, assembly: Assembly, gang: Gang, need: NeedsEviction, now: float
+        self, unit: Unit, assembly: Assembly, gang: Gang, need: NeedsEviction, now: float, cost: int
     ) -> list[Decision]:
         core = self.core
         free_at_once = any(core.only_holds(pod) for bundle in need.plan.victims for pod in bundle.pods)
         evicts = evicting.make_room(core, gang, need.plan, now)
         if not core.evicts:
-            waits = core.waits.turn_down(unit, assembly, as_reported(need.why, evicts))
+            waits = core.waits.turn_down(unit, assembly, as_reported(need.why, evicts), None, cost)
             return [*waits, *evicts] if waits else []
         core.queues.placeholders.hold(need.plan.seated)
         waits = core.waits.nominate(unit, assembly, need.why, need.plan.seated)

@@ -15,6 +15,19 @@ class WakeDeferred(Action):
         return self.core.changes.next_due()
 
 
+class Retry(Action):
+    """The retries that give way to new work: those that were put off, then a few to keep causes true."""
+
+    def step(self, now: float) -> Sequence[Decision] | None:
+        backlog = self.core.backlog
+        if backlog.sleepers.errors:
+            return [Fault(backlog.sleepers.errors.pop())]
+        return [] if backlog.resume() or backlog.refresh(backlog.sleepers.to_refresh(now)) else None
+
+    def next_due(self) -> float | None:
+        return self.core.backlog.sleepers.next_refresh()
+
+
 class Estimate(Action):
     """Works out the waiting jobs' positions and starts, a few at a time."""
 

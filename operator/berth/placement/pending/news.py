@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec import structs
+
 from berth.placement.model import Node, Pod
 from berth.placement.state.cluster import Cluster
 from berth.placement.state.node_state import NodeState
@@ -22,6 +24,22 @@ class NodeNews(NamedTuple):
     @property
     def edited(self) -> bool:
         return self.before is not self.node
+
+    @property
+    def rebuilt(self) -> bool:
+        return is_rebuilt(self.before, self.node)
+
+    def moved_labels(self) -> set[str]:
+        before, after = (each.labels.items() if each else {}.items() for each in (self.before, self.node))
+        return {key for key, _ in before ^ after}
+
+
+def is_rebuilt(before: Node | None, node: Node | None) -> bool:
+    """Whether the node came, went, or changed in more than its labels, taints, cordon and images."""
+    if before is None or node is None or before is node:
+        return before is not node
+    marks = {"labels": node.labels, "taints": node.taints, "cordoned": node.cordoned, "images": node.images}
+    return structs.replace(before, **marks) != node
 
 
 class News:

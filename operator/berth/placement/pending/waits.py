@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from berth.placement.decisions import Wait
 from berth.placement.devices.claims import Claim
+from berth.placement.gangs.gang import Gang
 from berth.placement.gangs.groups import Group
 from berth.placement.model import Pod, key_of
 from berth.placement.model.dra import ResourceClaim
-from berth.placement.pending.backlog import Backlog, Unit
+from berth.placement.pending.backlog import Backlog, Failure, Unit
 from berth.placement.pending.pods import Assembly
 from berth.placement.quotas.tree import Quota
 from berth.placement.rejections import Change, Reason, Rejection
@@ -35,10 +36,15 @@ class Waits:
         return [wait] if (wait := self._tell(pods, why)).pods else []
 
     def turn_down(
-        self, unit: Unit, assembly: Assembly, why: Rejection, signature: Hashable = None
+        self, unit: Unit, assembly: Assembly, why: Rejection, signature: Hashable = None, cost: int = 0
     ) -> list[Wait]:
-        """`signature` is equal for units that would be turned down alike."""
-        self._park(unit, assembly, why, signature and (signature, why.identity()))
+        """`signature` is equal for units that would be turned down alike.
+
+        With the `cost` of the try, the gang holds no room, and may sleep through changes that it can't use.
+        """
+        gang, all_able = assembly.outcome, not any(Change.ROOM in cause.wakes for _, cause in assembly.unable)
+        failure = Failure(gang, why, cost) if cost and all_able and isinstance(gang, Gang) else None
+        self._park(unit, assembly, why, signature and (signature, why.identity()), failure)
         told = [self._tell(assembly.pods, why), *(self._tell([pod], cause) for pod, cause in assembly.unable)]
         return [wait for wait in told if wait.pods]
 
@@ -69,7 +75,14 @@ class Waits:
         )
         return [Wait(pods, held, nodes)] if pods else []
 
-    def _park(self, unit: Unit, assembly: Assembly, why: Rejection, signature: Hashable = None) -> None:
+    def _park(
+        self,
+        unit: Unit,
+        assembly: Assembly,
+        why: Rejection,
+        signature: Hashable = None,
+        failure: Failure | None = None,
+    ) -> None:
         causes = [why, *(cause for _, cause in assembly.unable)]
         topics: set[Hashable] = {topic for cause in causes for topic in cause.wakes}
         for pod in assembly.pods:
@@ -79,7 +92,7 @@ class Waits:
             if pod.group:
                 topics.add((Group, pod.group))
         times = [cause.retry_at for cause in causes if cause.retry_at is not None]
-        self._backlog.park(unit, frozenset(topics), min(times, default=None), signature)
+        self._backlog.park(unit, frozenset(topics), min(times, default=None), signature, failure)
         if unit.is_group and self.rejections.get(unit.key) != why:
             self.rejections[unit.key] = why
             self._stale_status.add((Group, unit.key))
