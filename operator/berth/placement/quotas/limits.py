@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from berth.api import names
-from berth.placement.devices.dra.asks import each_claim_once
+from berth.placement.devices.dra.asks import each_claim_once, last_users
 from berth.placement.gangs.gang import Gang, fill
 from berth.placement.model import Pod
 from berth.placement.quotas.charges import (
@@ -180,6 +180,9 @@ class QuotaLimits(Filter):
         return pod.namespace, pod.preemptible
 
     def refuses(self, cluster: Cluster, pod: Pod) -> Rejection | None:
+        if pod.joined and (leaving := last_users(cluster, pod)) and passes_a_limit(cluster, leaving):
+            text = "its quota is full, and its claim's devices are given back once the claim's pods terminate"
+            return Rejection(self.reason, text, wakes=self.wakes)
         breach = _least_breach(cluster, pod)
         return breach.rejection() if breach else None
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from berth.api import names
 from berth.api.allocation import ClaimGrant
-from berth.placement.devices.dra.asks import allocated, claim_refusal, pools_of
+from berth.placement.devices.dra.asks import allocated, claim_refusal, last_users, pools_of
 from berth.placement.devices.dra.cards import disabled_card
 from berth.placement.devices.dra.fits import Fits, asks_on, needs_devices
 from berth.placement.devices.dra.matching import matching
@@ -174,6 +174,12 @@ def _fault_under(nodes: NodeTable, grant: ClaimGrant) -> str:
     return next(faults, "")
 
 
+def _is_promised(cluster: Cluster, leaving: Pod) -> bool:
+    node, use = cluster.nodes.states[leaving.node].node, cluster.ledger(DeviceUse)
+    found = (find_device(node, each.id) for each in leaving.devices_borne())
+    return any(each and use.is_overbooked(*each) for each in found)
+
+
 class AllocatedDevices(Filter):
     name = "allocated-devices"
     scope = Scope.CLUSTER
@@ -198,6 +204,9 @@ class AllocatedDevices(Filter):
                 return Rejection(Reason.CLAIM, text, wakes=self.wakes)
             if fault := _fault_under(cluster.nodes, grant):
                 return Rejection(Reason.CLAIM, f"ResourceClaim {claim.name}: its {fault}", wakes=self.wakes)
+        if any(_is_promised(cluster, user) for user in last_users(cluster, pod)):
+            text = "its claim's devices are held for other work while the claim's pods terminate"
+            return Rejection(Reason.CLAIM, text, wakes=self.wakes)
         return None
 
     def passes(self, cluster: Cluster, pod: Pod, rows: Rows) -> Mask:

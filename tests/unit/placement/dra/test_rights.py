@@ -195,6 +195,29 @@ def test_a_guarantee_takes_back_a_device_from_all_the_pods_that_share_it():
     assert core.reap().clear_claims().schedule().node_of("mine", "owner") == "n1"
 
 
+@pytest.mark.parametrize("ended", [False, True])
+@pytest.mark.parametrize("scarce", ["device", "quota"])
+def test_a_victims_replacement_does_not_keep_their_shared_claim_alive(scarce, ended):
+    room = dra_node("n1", 1) if scarce == "device" else (*dra_node("n1", 2), a_team("default", most=1))
+    core = cluster(*room, a_resource_claim("common")).schedule(a_pod("old", **with_claim("common")))
+    core.schedule(a_pod("urgent", priority=9, **ONE))
+    if ended:
+        core.reap()
+
+    core.schedule(a_pod("again", **with_claim("common")))
+    core.reap().clear_claims().schedule()
+
+    assert (core.evicted, running(core)) == (["old"], ["urgent"])
+    assert core.delete("Pod", "urgent").clear_claims().schedule().node_of("again") == "n1"
+
+
+def test_a_pod_joins_a_claim_whose_pods_are_leaving_if_nobody_waits_for_it():
+    core = cluster(*dra_node("n1", 1), a_team("default", most=1), a_resource_claim("common"))
+    core.schedule(a_pod("old", **with_claim("common"))).terminate("old")
+
+    assert core.schedule(a_pod("new", **with_claim("common"))).node_of("new") == "n1"
+
+
 def test_a_queued_job_holds_its_devices_before_its_claims_exist():
     core = cluster(*dra_node("n1"), a_queue("main"), a_team("default", most=8))
 

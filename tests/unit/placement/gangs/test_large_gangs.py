@@ -133,10 +133,7 @@ def test_the_first_slice_goes_to_a_rack_that_holds_them_all():
 
 def test_the_first_slice_takes_a_model_that_holds_them_all():
     models = ["A100"] * (NODES - 1) + ["H100"] * NODES
-    nodes = (
-        a_node(f"n{n:02}", cpu=PER_NODE, gpus=PER_NODE, model=model)
-        for n, model in enumerate(models)
-    )
+    nodes = (a_node(f"n{n:02}", cpu=PER_NODE, gpus=PER_NODE, model=model) for n, model in enumerate(models))
     core = Stepped(*nodes).schedule(*gang(gpus=1))
     assert {models[int(pod.node[1:])] for pod in core.seats()} == {"H100"}
 

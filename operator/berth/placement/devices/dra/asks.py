@@ -89,6 +89,16 @@ def allocated(cluster: Cluster, pod: Pod) -> tuple[ClaimGrant, ...]:
     )
 
 
+def last_users(cluster: Cluster, pod: Pod) -> list[Pod]:
+    """The pods of those of its claims that all their pods are leaving. It would keep those allocated."""
+    found: list[Pod] = []
+    for grant in allocated(cluster, pod):
+        users = [cluster.pods[uid] for uid in cluster.claims.of(key_of(pod.namespace, grant.claim))]
+        if all(each.leaving and not each.overdue for each in users):
+            found += users
+    return found
+
+
 def without_allocated(cluster: Cluster, pod: Pod) -> Pod:
     """The pod as the rules are to judge it: a claim that has its devices asks for none, and costs nothing."""
     if not pod.resource_claims:
