@@ -127,7 +127,7 @@ class Needs:
         copies = np.where(limits == ANY_NUMBER, LARGEST, limits.astype(np.int64))
         np.minimum(copies, np.maximum(self.seats[needs], self.members[needs])[:, None], out=copies)
         requests = self.requests[:, needs]
-        for at in requests.any(axis=1).nonzero()[0].tolist():
+        for at in np.flatnonzero(requests.any(axis=1)).tolist():
             asked = requests[at][:, None]
             np.minimum(copies, room.free[:, at] // np.maximum(1, asked), out=copies, where=asked > 0)
         some, rows = np.nonzero((copies > 0) & room.by_card & (self._card[0, needs] > 0)[:, None])
