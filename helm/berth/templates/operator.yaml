@@ -74,7 +74,6 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             failureThreshold: 90
-          # A long pass delays the answer, and a restart would only repeat that pass.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 10

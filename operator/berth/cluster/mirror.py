@@ -57,9 +57,14 @@ class Mirror(Generic[T]):
         self._remove(self._key(item))
         self._loading.on_change()
 
-    def end_list(self) -> None:
-        while self._unseen:
+    def drop_unseen(self, most: int) -> bool:
+        """Does part of what `end_list` would. Says whether more is left."""
+        for _ in range(min(most, len(self._unseen))):
             self._remove(self._unseen.pop())
+        return bool(self._unseen)
+
+    def end_list(self) -> None:
+        self.drop_unseen(len(self._unseen))
         self._loading.end(self._name)
 
     def _remove(self, key: str) -> None:

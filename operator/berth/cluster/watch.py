@@ -12,6 +12,7 @@ from typing import Generic, NoReturn, Protocol, TypeVar
 import msgspec
 
 from berth.cluster.client import Api, ApiError, Page, Params, Unreachable, status_error
+from berth.cluster.mirror import Mirror
 
 T = TypeVar("T")
 ReadT = TypeVar("ReadT")
@@ -129,6 +130,8 @@ class _Mirror(Generic[T]):
             self._version = page.resource_version
             for item in page.items:
                 self._sink.upsert(item)
+        while isinstance(self._sink, Mirror) and self._sink.drop_unseen(_BURST):  # noqa: ASYNC110 - it only yields
+            await asyncio.sleep(0)
         self._sink.end_list()
 
     async def _follow(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,6 +22,8 @@ _NAME = "Berth's kinds"
 # Kopf can lose the last object of a kind without any event, so the lists are also checked this often.
 _CHECK_SECONDS = 300
 _STATUS_DELAY = 0.2
+# A large gang's status takes long to work out, and then waits so many times as long.
+_REST = 20
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,7 @@ class OwnKinds:
         self._list_wanted = asyncio.Event()
         self._blind = True
         self._writing: dict[tuple[type, str], asyncio.Lock] = {}
+        self._delays: dict[tuple[type, str], float] = {}
         self.outbox = Outbox(quiet, workers=4, delay=_STATUS_DELAY)
         self.express = Outbox(never_busy(), workers=8)
         # Called with the kind and key after a record has changed, in its spec or in its stored status.
@@ -73,7 +77,8 @@ class OwnKinds:
 
     def publish_later(self, value: type, key: str, *, urgent: bool = False) -> None:
         if (handler := self._handlers.get(value)) and key in self._records[handler.kind.kind].all:
-            (self.express if urgent else self.outbox).put((value, key), partial(self.publish, value, key))
+            outbox, delay = (self.express, None) if urgent else (self.outbox, self._delays.get((value, key)))
+            outbox.put((value, key), partial(self.publish, value, key), delay)
 
     async def publish(self, value: type, key: str) -> None:
         """Write the object's status now. Writes of one object take turns, so an older one never wins."""
@@ -82,7 +87,9 @@ class OwnKinds:
         if key in records:
             async with self._writing.setdefault((value, key), asyncio.Lock()):
                 if (record := records.get(key)) is not None:
-                    body = await write_status(self._api, handler.kind, record, handler.report(record))
+                    began, report = time.thread_time(), handler.report(record)
+                    self._delays[value, key] = max(_STATUS_DELAY, _REST * (time.thread_time() - began))
+                    body = await write_status(self._api, handler.kind, record, report)
                     if body is not None:
                         self.stored(handler.kind, body)
 
@@ -121,6 +128,7 @@ class OwnKinds:
     ) -> None:
         if before is not None and (now is None or now.uid != before.uid):
             self._writing.pop((handler.value, key), None)
+            self._delays.pop((handler.value, key), None)
         hand_over(handler, key, before, now)
         for observer in self.observers:
             observer(handler.kind, key)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -18,11 +19,13 @@ from berth.handlers.metrics.idle import idle_families
 from berth.handlers.metrics.meter import Holdings, Meter
 from berth.handlers.metrics.moves import move_families
 from berth.handlers.metrics.series import Family, Snapshot
+from berth.handlers.threads import on_own_loop
 from berth.placement.decisions import Decision
 from berth.placement.model import Pod
 from berth.placement.scheduler import Scheduler
 
 _TICK_SECONDS = 0.5
+_STUCK_SECONDS = 60.0
 _PODS_PER_SLICE = 250
 
 
@@ -57,6 +60,21 @@ class Metrics:
     async def serve(self, host: str, port: int, ready: Callable[[], str] | None = None) -> None:
         """`ready` says why the replica is not ready, or returns nothing."""
         self._why_unready = ready or self._still_loading
+        self._loop, self._ticked = asyncio.get_running_loop(), time.monotonic()
+        # The probes are answered even while this loop is busy.
+        listening_apart = asyncio.create_task(on_own_loop("probes", partial(self._listen, host, port)))
+        try:
+            while not listening_apart.done():
+                with contained("update", "the metrics"):
+                    await self.tick()
+                self._ticked = time.monotonic()
+                await asyncio.wait([listening_apart], timeout=_TICK_SECONDS)
+            listening_apart.result()
+        finally:
+            listening_apart.cancel()
+            await asyncio.gather(listening_apart, return_exceptions=True)
+
+    async def _listen(self, host: str, port: int) -> None:
         app = web.Application()
         app.add_routes(
             [
@@ -66,13 +84,11 @@ class Metrics:
             ]
         )
         async with listening(app, host, port, "--metrics-port"):
-            while True:
-                with contained("update", "the metrics"):
-                    await self.tick()
-                await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.Event().wait()
 
     async def tick(self) -> None:
-        while self._holdings.catch_up(_PODS_PER_SLICE):  # noqa: ASYNC110 - it yields, and waits for nothing
+        while self._holdings.catch_up(_PODS_PER_SLICE):
+            self._ticked = time.monotonic()
             await asyncio.sleep(0)
         if not self._loading.missing:
             # Read first, since the Lease's thread writes it last.
@@ -114,9 +130,12 @@ class Metrics:
 
     async def _scrape(self, request: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=await self.render(), headers=headers)
+        body = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.render(), self._loop))
+        return web.Response(body=body, headers=headers)
 
     async def _alive(self, request: web.Request) -> web.Response:
+        if (silent := time.monotonic() - self._ticked) > _STUCK_SECONDS:
+            return web.Response(status=503, text=f"the event loop has not run for {silent:.0f} s\n")
         return web.Response(text="ok\n")
 
     async def _ready(self, request: web.Request) -> web.Response:

@@ -1,7 +1,7 @@
 """Room that is held for a gang's pods until they arrive."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from msgspec import structs
@@ -15,6 +15,8 @@ from berth.placement.state.cluster import Cluster
 
 # The seat of a job that is released on quota alone: it is charged, and takes no node's room.
 NOWHERE = Seat(ANY_NODE, Allocation(version=1, containers={}))
+# With each seat's cards, the status of a larger gang could outgrow what the API server stores.
+_MOST_STORED_WITH_CARDS = 512
 
 
 class HeldRoom(NamedTuple):
@@ -107,12 +109,16 @@ class Placeholders:
         return lifted
 
     def summary(self, group: str) -> list[HeldRoom]:
-        rooms: list[HeldRoom] = []
-        for pod in sorted(self.of(group), key=lambda pod: (pod.node, pod.role)):
-            allocation = None if pod.allocation == NOWHERE.allocation else pod.allocation
-            room = HeldRoom(pod.node, pod.role, 1, allocation, pod.shape.requests)
-            if rooms and rooms[-1]._replace(pods=1) == room:
-                rooms[-1] = room._replace(pods=rooms[-1].pods + 1)
-            else:
-                rooms.append(room)
-        return rooms
+        seats = sorted(self.of(group), key=lambda pod: (pod.node, pod.role))
+        with_cards = len(seats) <= _MOST_STORED_WITH_CARDS
+
+        def room_of(pod: Pod) -> tuple[str, str, Allocation | None, Mapping[str, int]]:
+            given = pod.allocation
+            if given and not with_cards:
+                given = structs.replace(NOWHERE.allocation, tier=given.tier) if given.tier else None
+            return pod.node, pod.role, None if given == NOWHERE.allocation else given, pod.shape.requests
+
+        return [
+            HeldRoom(node, role, sum(1 for _ in alike), allocation, requests)
+            for (node, role, allocation, requests), alike in groupby(seats, room_of)
+        ]
