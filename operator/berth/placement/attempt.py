@@ -7,6 +7,7 @@ from functools import partial
 from berth.placement.fit.counting import short_by_count
 from berth.placement.fit.gang import place_gang
 from berth.placement.fit.pod import SeatFinder
+from berth.placement.fit.sketch import sketch
 from berth.placement.fit.slices import cut
 from berth.placement.gangs.gang import SLICE, Gang
 from berth.placement.model import Pod
@@ -32,6 +33,7 @@ __all__ = [
     "NeedsEviction",
     "attempt",
     "attempt_slice",
+    "foresee",
     "promised_seats",
     "signature",
     "slices_of",
@@ -81,6 +83,14 @@ def slices_of(finder: SeatFinder, gang: Gang, *, has_seats: bool = False) -> Ite
     choices = _by_guarantee(cluster, gang) if _guarantees_matter(cluster) else [gang]
     fitting = (each for each in choices if short_by_count(finder, each, each.within) is None)
     return next((cut(cluster.nodes, each) for each in fitting), None)
+
+
+def foresee(finder: SeatFinder, gang: Gang) -> list[Pod] | None:
+    """Nodes on which a large gang surely fits, found without seating it. None leaves that open."""
+    cluster = finder.cluster
+    if gang.size <= SLICE or _has_tiers(cluster, gang) or gang_breach(cluster, gang):
+        return None
+    return sketch(finder, gang)
 
 
 def attempt_slice(finder: SeatFinder, part: Gang) -> list[Pod] | Rejection:

@@ -7,6 +7,7 @@ from functools import partial
 
 from berth.placement import evicting
 from berth.placement.actions.base import Action, contained
+from berth.placement.actions.slices import Releasing, may_slice
 from berth.placement.context import Context
 from berth.placement.decisions import Decision, Evict, Fault
 from berth.placement.gangs.groups import Group
@@ -17,6 +18,7 @@ from berth.placement.preemption.outcome import as_reported, named_for
 from berth.placement.queues.effort import Effort, Unfinished
 from berth.placement.queues.lookout import Lookout
 from berth.placement.queues.review import Outcome, Overrun, Review
+from berth.placement.queues.sliced import InSlices
 from berth.placement.queues.trials import MAKING_ROOM, Fits, MakeRoom
 from berth.placement.rejections import fault
 from berth.placement.reservations.placeholders import same_seats
@@ -88,7 +90,7 @@ class ReleaseJobs(Action):
         before = list(reservations.active)
         seats_of = queues.placeholders.of
         holding = {key: seats_of(key) for key in queues.placeholders.groups() if key in queues.tickets}
-        given = AttemptOptions(now, core.restraints(now))
+        given = AttemptOptions(now, core.restraints(now), may_slice=partial(may_slice, core, Releasing))
         review = Review(core.finder, core.feasibility, core.changes.findings, given, self._effort)
         try:
             outcome = review.run(queues.lines, map(queues.tickets.__getitem__, holding))
@@ -135,6 +137,8 @@ class ReleaseJobs(Action):
                 if ticket.group.job:
                     core.finished.start_over(key)
                 decisions += core.queues.release(ticket, seated, now, backfilled=backfilled)
+            case InSlices():
+                core.next_slice = Releasing(core, outcome, self._carry_out).step
             case MakeRoom(_, gang, need):
                 decisions += evicting.make_room(core, gang, need.plan, now)
                 why = MAKING_ROOM if core.evicts else as_reported(need.why, decisions)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -18,6 +18,8 @@ from berth.placement.gangs.groups import Group, Members, Needed
 from berth.placement.model import Pod, Shape
 from berth.placement.model.queues import Queue
 from berth.placement.model.workloads import Workload
+from berth.placement.queues.sliced import InSlices
+from berth.placement.queues.trials import Fits
 from berth.placement.quotas.tree import Quota
 from berth.placement.rejections import Rejection
 from berth.placement.reservations.placeholders import NOWHERE
@@ -38,7 +40,7 @@ class NextSlice(Action):
         return self.core.next_slice(now) if self.core.next_slice else None
 
 
-def may_slice(core: Context, key: str, kind: type["Seating"]) -> bool:
+def may_slice(core: Context, kind: type["Seating"], key: str) -> bool:
     """Once slices have failed it is attempted whole until it starts. That finds a cause, or victims."""
     return core.spoilt_slices.get(key, Counter())[kind] < _TRIES
 
@@ -46,10 +48,10 @@ def may_slice(core: Context, key: str, kind: type["Seating"]) -> bool:
 class Seating(ABC):
     """Between two steps the cluster may change. So the seats are checked at the end, and kept or undone."""
 
-    def __init__(self, core: Context, key: str, gang: Gang, slices: Iterator[Gang]) -> None:
+    def __init__(self, core: Context, key: str, groups: Mapping[str, Group], slices: Iterator[Gang]) -> None:
         self.core = core
         self._key = key
-        self._gang = gang
+        self._groups = groups
         self._slices = slices
         self._terms = self._read_terms()
         self._last_edit = core.cluster.nodes.last_edit
@@ -95,7 +97,7 @@ class Seating(ABC):
         return []
 
     def _read_terms(self) -> list[Hashable]:
-        catalog, groups = self.core.catalog, self._gang.groups
+        catalog, groups = self.core.catalog, self._groups
         return [
             *(catalog.get(kind, key) for key in groups for kind in (Group, Workload)),
             *(catalog.get(Queue, group.queue) for group in groups.values()),
@@ -131,7 +133,7 @@ class Seating(ABC):
         del self._seated[-SLICE:]
         if not self._seated:
             self.core.next_slice = None
-            self.core.changes.groups_changed(self._gang.groups)
+            self.core.changes.groups_changed(self._groups)
             self.core.changes.room_freed()
         self._unseat(pods)
         return []
@@ -141,7 +143,7 @@ class _Binding(Seating):
     """Its pods count as being bound from their slice on, and their binds are decided together."""
 
     def __init__(self, core: Context, key: str, gang: Gang, slices: Iterator[Gang]) -> None:
-        super().__init__(core, key, gang, slices)
+        super().__init__(core, key, gang.groups, slices)
         self._as_read = {uid: pod for each in gang.groups for uid, pod in core.waiting.of(each).items()}
         needed = ((each, core.catalog.get(Needed, each)) for each in gang.groups)
         self._to_come = {
@@ -190,9 +192,30 @@ class _Binding(Seating):
         self.core.queues.placeholders.hold(self._lifted[pod.uid] for pod in pods if pod.uid in self._lifted)
 
 
+class Releasing(Seating):
+    """The job's seats are held as they are found, and it is released once it has them all."""
+
+    def __init__(
+        self, core: Context, job: InSlices, release: Callable[[Fits, float], Sequence[Decision]]
+    ) -> None:
+        super().__init__(core, job.ticket.key, {job.ticket.key: job.ticket.group}, job.slices)
+        self._job = job
+        self._release = release
+
+    def _seat(self, part: Gang) -> list[Pod] | Rejection:
+        return self._job.hold(part)
+
+    def _start(self, now: float) -> Sequence[Decision]:
+        return self._release(Fits(self._job.ticket, self._seated, self._job.is_backfilled(self._seated)), now)
+
+    def _unseat(self, pods: Sequence[Pod]) -> None:
+        for pod in pods:
+            self.core.cluster.drop(pod.uid)
+
+
 def bind_in_slices(core: Context, key: str, gang: Gang) -> bool:
     """Begins that, unless the gang is to be attempted whole."""
-    if gang.size <= SLICE or not may_slice(core, key, _Binding) or any(pod.stand_in for pod in gang.pods):
+    if gang.size <= SLICE or not may_slice(core, _Binding, key) or any(pod.stand_in for pod in gang.pods):
         return False
     has_seats = any(core.cluster.ledger(Members).held(each) for each in gang.groups)
     if (slices := slices_of(core.finder, gang, has_seats=has_seats)) is None:

@@ -1,6 +1,6 @@
 """What an attempt at a gang is given besides the cluster, and its answer "not yet"."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from berth.placement.preemption.search import Plan
@@ -16,6 +16,8 @@ class AttemptOptions:
     nominated: Mapping[str, str] = field(default_factory=dict)
     # False looks at free room alone.
     evicts: bool = True
+    # For a review of the queues: whether a large job, by its key, may be left to be seated in slices.
+    may_slice: Callable[[str], bool] = field(default=lambda key: False)
 
 
 @dataclass(frozen=True)

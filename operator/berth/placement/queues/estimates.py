@@ -17,8 +17,9 @@ from berth.placement.queues.effort import Effort, Unfinished
 from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.learning import note_turn
 from berth.placement.queues.line import Line
-from berth.placement.queues.past_use import rates_of
+from berth.placement.queues.past_use import rates_of_many
 from berth.placement.queues.review import Overrun, Review
+from berth.placement.queues.sliced import InSlices
 from berth.placement.queues.ticket import Ticket
 from berth.placement.queues.trials import Fits, MakeRoom
 from berth.placement.quotas.borrowing import PastBorrowing
@@ -84,6 +85,8 @@ class Estimator:
         self._finder = SeatFinder(cluster, finder.rules)
         self._feasibility = Feasibility(self._finder, self._findings.never)
         self._placeholders = Placeholders(cluster)
+        # The large jobs for which slices have failed.
+        self._unsliced: set[str] = set()
 
     def steps(self) -> Iterator[None]:
         """Each step is one slice of a review at most. `starts` fills in the order of time."""
@@ -95,10 +98,10 @@ class Estimator:
         self._go_to(self._time)
         effort = Effort(self._cluster)
         while self._tickets and self.work < limit and self._time < math.inf:
-            given = replace(self._given, now=self._time)
+            given = replace(self._given, now=self._time, may_slice=self._may_slice)
             review = Review(self._finder, self._feasibility, self._findings, given, current := effort)
             try:
-                self._play(review)
+                yield from self._play(review)
                 effort = Effort(self._cluster)
             except Unfinished:
                 pass
@@ -129,11 +132,13 @@ class Estimator:
             reservations.keep(reservation.copy_for(cluster))
             self._findings.planned.add(reservation.key)
 
-    def _play(self, review: Review) -> None:
+    def _play(self, review: Review) -> Iterator[None]:
         holders = [self._tickets[key] for key in self._placeholders.groups() if key in self._tickets]
         match review.run(self._lines, holders):
             case Fits(ticket, seated, backfilled):
                 self._release(ticket, seated, backfilled=backfilled)
+            case InSlices() as job:
+                yield from self._release_in_slices(job)
             case MakeRoom(_, _, need):
                 self._evict([pod for bundle in need.plan.victims for pod in bundle.pods])
                 self._placeholders.hold(need.plan.seated)
@@ -164,16 +169,31 @@ class Estimator:
         self._leave_line(ticket)
         line.released.add(key)
         line.last_ticket[key] = ticket
-        line.past_use.set_rates(key, rates_of(seated), now)
         edit_progress(self._cluster.catalog, key, admitted_at=now, backfilled=backfilled)
         if not backfilled:
             note_turn(self._cluster.catalog, ticket.group.queue, now)
         pods = {pod.uid: structs.replace(pod, started=now) for pod in seated}
-        self._placeholders.hold(pods.values())
+        self._placeholders.hold(pod for pod in pods.values() if not pod.held)
+        line.past_use.set_rates(key, rates_of_many(self._cluster.ledger(Members).census(key).holders()), now)
         declared = expected_end(self._cluster, seated[0], now)
         likely = predicted_end(self._cluster.catalog, seated[0], now)
         if (end := min(declared, likely)) < math.inf:
             heapq.heappush(self._endings, Ending(end, now, key, pods, likely < declared))
+
+    def _may_slice(self, key: str) -> bool:
+        return key not in self._unsliced
+
+    def _release_in_slices(self, job: InSlices) -> Iterator[None]:
+        held: list[Pod] = []
+        for part in job.slices:
+            yield
+            if not isinstance(seated := job.hold(part), list):
+                self._unsliced.add(job.ticket.key)
+                self._placeholders.lift(job.ticket.key)
+                self._findings.forget_ticket(job.ticket.key)
+                return
+            held += seated
+        self._release(job.ticket, held, backfilled=job.is_backfilled(held))
 
     def _leave_line(self, ticket: Ticket) -> None:
         del self._tickets[ticket.key]

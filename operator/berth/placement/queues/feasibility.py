@@ -8,7 +8,7 @@ from msgspec import structs
 
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.queues.effort import Effort
-from berth.placement.queues.planning import seats_for
+from berth.placement.queues.planning import nodes_for
 from berth.placement.queues.ticket import Ticket
 from berth.placement.rejections import Reason, Rejection
 from berth.placement.reservations.reservations import Reservations
@@ -60,7 +60,7 @@ class _Twin:
         self._copy_nodes()
         with self._empty.transaction():
             # At the end of time, so that a wait for a tier isn't taken for a refusal.
-            result = seats_for(self._finder, ticket.anonymous(), math.inf, needs_nodes=needs_nodes)
+            result = nodes_for(self._finder, ticket.anonymous(), math.inf, needs_nodes=needs_nodes)
         return result if isinstance(result, Rejection) else None
 
     def _copy_nodes(self) -> None:

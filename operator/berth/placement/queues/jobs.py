@@ -286,7 +286,7 @@ class Queues:
         self.lines[ticket.group.queue].last_ticket[key] = ticket
         if not backfilled:
             note_turn(self._catalog, ticket.group.queue, now)
-        self.placeholders.hold(structs.replace(pod, started=now) for pod in seated)
+        self.placeholders.hold(structs.replace(pod, started=now) for pod in seated if not pod.held)
         self.status.forget(key)
         self._changes.pods_changed(seated[0])
         self._changes.room_taken()

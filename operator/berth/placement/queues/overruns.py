@@ -32,11 +32,11 @@ def overrunners(
         )
         if went_ahead and _must_yield(cluster, each, head, lines) and _may_go(cluster, each, late, given):
             late.append(each)
-    if not late or not (seated := planner.try_without([*leaving, *late], given.now)):
+    if not late or not (seated := planner.try_without([*leaving, *late], given.now, to_hold=True)):
         return None
     for each in list(late):
         others = [other for other in late if other is not each]
-        if fewer := planner.try_without([*leaving, *others], given.now):
+        if fewer := planner.try_without([*leaving, *others], given.now, to_hold=True):
             late, seated = others, fewer
     return ([each.key for each in late], seated) if late else None
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from berth.placement.attempt import foresee
 from berth.placement.fit.pod import SeatFinder
+from berth.placement.gangs.gang import SLICE
 from berth.placement.model import Pod
 from berth.placement.queues.endings import Endings
 from berth.placement.queues.ticket import Ticket
@@ -20,11 +22,22 @@ from berth.placement.rooms.search import SeatSearch
 from berth.placement.state.node_table import Ints, NodeTable, clamp
 
 
+def is_large(ticket: Ticket, *, needs_nodes: bool) -> bool:
+    return needs_nodes and len(ticket.stages) == 1 and ticket.largest.needs.total() > SLICE
+
+
 def seats_for(finder: SeatFinder, ticket: Ticket, now: float, *, needs_nodes: bool) -> list[Pod] | Rejection:
     """Place all of the job's stages in free room. Without `needs_nodes` it takes quota alone."""
     search = SeatSearch(finder, now, needs_nodes=needs_nodes)
     seated = search.anywhere(ticket.gang(preempts=False))
     return seated if isinstance(seated, Rejection) else search.for_all_stages(ticket.stages, seated)
+
+
+def nodes_for(finder: SeatFinder, ticket: Ticket, now: float, *, needs_nodes: bool) -> list[Pod] | Rejection:
+    """As `seats_for` in a trial that is rolled back. A large job may get no cards, and be put nowhere."""
+    if is_large(ticket, needs_nodes=needs_nodes) and (seated := foresee(finder, ticket.gang(preempts=False))):
+        return seated
+    return seats_for(finder, ticket, now, needs_nodes=needs_nodes)
 
 
 def copies_by_sums(nodes: NodeTable, pod: Pod) -> Ints:
@@ -140,14 +153,17 @@ class Planner:
             if any(map(known.concerns, each.pods.values()))
         )
 
-    def try_without(self, endings: Sequence[Ending], time: float) -> list[Pod] | None:
+    def try_without(
+        self, endings: Sequence[Ending], time: float, *, to_hold: bool = False
+    ) -> list[Pod] | None:
+        """Only seats that are asked for `to_hold` are sure to have their cards."""
         reservations = self._cluster.ledger(Reservations)
         with self._cluster.transaction():
             for uid in [uid for each in endings for uid in each.pods]:
                 self._cluster.drop(uid)
             reservations.now = time
             try:
-                result = seats_for(
+                result = (seats_for if to_hold else nodes_for)(
                     self._finder, self._ticket, max(time, self._now), needs_nodes=self._needs_nodes
                 )
             finally:

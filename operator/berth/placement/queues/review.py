@@ -20,6 +20,7 @@ from berth.placement.queues.feasibility import Feasibility
 from berth.placement.queues.line import Line
 from berth.placement.queues.overruns import overrunners
 from berth.placement.queues.planning import Planner
+from berth.placement.queues.sliced import InSlices
 from berth.placement.queues.ticket import Ticket
 from berth.placement.queues.trials import Fits, MakeRoom, Trials
 from berth.placement.quotas.order import Right, right_of_placed, right_of_waiting
@@ -38,7 +39,7 @@ class Overrun(NamedTuple):
     seated: list[Pod]
 
 
-Outcome = Fits | MakeRoom | Overrun
+Outcome = Fits | InSlices | MakeRoom | Overrun
 
 
 _HEADS_TRIED = 8
@@ -85,9 +86,9 @@ class Review:
             self._holding[ticket.group.queue].append(ticket)
         try:
             outcome = self._for_holders() or self._within_guarantees() or self._look(lines)
-            if isinstance(outcome, Fits):
+            if isinstance(outcome, Fits | InSlices):
                 reservations.kept.pop(outcome.ticket.key, None)
-            if outcome is None or isinstance(outcome, Fits):
+            if outcome is None or isinstance(outcome, Fits | InSlices):
                 ahead = {each.key: each for each in reservations.active}
                 self._findings.planned -= reservations.kept.keys() - ahead.keys()
                 if outcome is None:
@@ -133,7 +134,7 @@ class Review:
                             if self._placeholders.of(ticket.key)
                             else self.trials.try_plainly(queue, ticket)
                         )
-                        if (
+                        if isinstance(outcome, InSlices) or (
                             isinstance(outcome, Fits)
                             and right_of_placed(self._cluster, outcome.seated).guaranteed
                         ):

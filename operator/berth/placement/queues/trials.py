@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from berth.placement.attempt import AttemptOptions, NeedsEviction, attempt
+from berth.placement.attempt import AttemptOptions, NeedsEviction, attempt, slices_of
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.gangs.gang import Gang
 from berth.placement.model import Pod
@@ -13,7 +13,8 @@ from berth.placement.pending.findings import Findings
 from berth.placement.preemption.search import anyone_to_evict, without_leavers
 from berth.placement.queues.effort import Effort
 from berth.placement.queues.feasibility import Feasibility
-from berth.placement.queues.planning import copies_by_sums, seats_for
+from berth.placement.queues.planning import copies_by_sums, is_large, seats_for
+from berth.placement.queues.sliced import InSlices
 from berth.placement.queues.ticket import Ticket
 from berth.placement.quotas.order import right_of_placed
 from berth.placement.rejections import Reason, Rejection
@@ -81,13 +82,15 @@ class Trials:
             self.causes[ticket.key] = why
         return why is not None
 
-    def try_first(self, queue: Queue, ticket: Ticket) -> Fits | MakeRoom | None:
+    def try_first(self, queue: Queue, ticket: Ticket) -> Fits | InSlices | MakeRoom | None:
         """With evictions, and with a cause in full."""
         self._effort.ask()
         why = self._findings.first_in_line.get(ticket.key) or self._still_short(queue, ticket)
         if why is None or self._now >= (why.retry_at or math.inf):
             self._effort.before_trial()
             held = self._placeholders.lift(ticket.key)
+            if not held and (in_slices := self._in_slices(queue, ticket, preempts=True)):
+                return in_slices
             gang = ticket.gang(preempts=True)
             if queue.needs_nodes or held:
                 given = replace(self._given, nominated={pod.uid: pod.node for pod in held})
@@ -107,7 +110,7 @@ class Trials:
         self.retry_at = min(self.retry_at, why.retry_at or math.inf)
         return None
 
-    def try_plainly(self, queue: Queue, ticket: Ticket) -> Fits | MakeRoom | None:
+    def try_plainly(self, queue: Queue, ticket: Ticket) -> Fits | InSlices | MakeRoom | None:
         if self._placeholders.of(ticket.key):
             return self.try_first(queue, ticket)
         if self.has_no_room(queue, ticket):
@@ -126,12 +129,25 @@ class Trials:
             key = (*key, met)
         if (why := self._findings.tickets.get(key)) is None:
             self._effort.before_trial()
+            if in_slices := self._in_slices(queue, ticket, preempts=False):
+                return in_slices
             result = seats_for(self._finder, ticket, self._now, needs_nodes=queue.needs_nodes)
             if isinstance(result, list):
                 return self._fits(ticket, result)
             why = self._findings.tickets[key] = result
         self.retry_at = min(self.retry_at, why.retry_at or math.inf)
         return None
+
+    def _in_slices(self, queue: Queue, ticket: Ticket, *, preempts: bool) -> InSlices | None:
+        if not (is_large(ticket, needs_nodes=queue.needs_nodes) and self._given.may_slice(ticket.key)):
+            return None
+        if not self._may_fit(ticket) or not (
+            slices := slices_of(self._finder, ticket.gang(preempts=preempts))
+        ):
+            return None
+        return InSlices(
+            self._finder, ticket, slices, self._now, lambda seated: self._fits(ticket, seated).backfilled
+        )
 
     def has_no_room(self, queue: Queue, ticket: Ticket) -> bool:
         """Whether no ticket with its signature could start, however short."""

@@ -36,6 +36,14 @@ def _asked(pod: Pod) -> Mapping[str, int]:
     return {**pod.shape.requests, names.GPU: pod.shape.requests.get(names.GPU, 0) + shared}
 
 
+def _asked_by_node(seated: Sequence[Pod]) -> defaultdict[str, Counter[str]]:
+    asked = {shape: _asked(pod) for shape, pod in {pod.shape: pod for pod in seated}.items()}
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for (node, shape), count in Counter([(pod.node, pod.shape) for pod in seated]).items():
+        sums[node].update({resource: count * amount for resource, amount in asked[shape].items()})
+    return sums
+
+
 class Reservation:
     """At `start` the job takes its seats. It keeps count of what will be left beside them."""
 
@@ -60,13 +68,15 @@ class Reservation:
         # What the job and the pods that will still be there leave of its nodes, and of its quotas' limits.
         self.on_nodes: dict[str, Counter[str]] = {}
         self._holders: Counter[tuple[str, bool]] = Counter()
-        self._asked: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._asked = _asked_by_node(seated)
         # The reservations that were ahead of it when it was planned.
         self.behind: WeakSet[Reservation] = WeakSet()
-        for pod in seated:
-            if node := nodes.get(pod.node):
-                self._asked[pod.node].update(_asked(pod))
-                self.on_nodes.setdefault(pod.node, Counter(node.allocatable))
+        self.on_nodes |= {name: Counter(node.allocatable) for name, node in nodes.items() if node}
+        with_cards = {pod.node for pod in seated if pod.allocation and pod.allocation.containers}
+        for name in self.on_nodes.keys() - with_cards:
+            self.on_nodes[name].subtract(self._asked[name])
+        for pod in seated if with_cards else ():
+            if pod.node in with_cards:
                 self._book(pod, {}, -1)
         self.in_quotas = {
             name: {each: limit - self.charge[each] for each, limit in limits.items() if each in self.charge}
@@ -114,15 +124,10 @@ class Reservation:
     def bar_further_pods(self, sooner: Sequence[Pod], but_of: Iterable[str]) -> None:
         """`sooner` has the seats that the job could take once the pods beyond others' minimums have ended."""
         self.open_to = frozenset(but_of)
-        self._wanted_now = {}
-        for seats in (self.seated, sooner):
-            sums: dict[str, Counter[str]] = {}
-            for pod in seats:
-                sums.setdefault(pod.node, Counter()).update(_asked(pod))
-                if any(pod.devices_borne()):
-                    self._needs_its_devices.add(pod.node)
-            for node, amounts in sums.items():
-                self._wanted_now[node] = self._wanted_now.get(node, Counter()) | amounts
+        self._wanted_now = {node: amounts for node, amounts in self._asked.items() if amounts}
+        self._needs_its_devices.update(pod.node for pod in sooner if any(pod.devices_borne()))
+        for node, amounts in _asked_by_node(sooner).items():
+            self._wanted_now[node] = self._wanted_now.get(node, Counter()) | amounts
 
     def right_against(self, quota: str) -> Right:
         """Against its own team it is judged as of its start, or smaller jobs would always come first."""

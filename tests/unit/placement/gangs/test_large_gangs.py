@@ -5,13 +5,15 @@ import random
 import pytest
 
 from berth.api import names
+from berth.api.text import timestamp
 from berth.placement.decisions import Bind
 from berth.placement.fit.gang import _Placer
 from berth.placement.gangs.gang import SLICE
 from berth.placement.model import Pod
 from berth.placement.preemption import search
+from tests.support.core import START
 from tests.support.manifests import a_group, a_node, a_pod, a_queue, a_quota
-from tests.support.queues import Jobs
+from tests.support.queues import HOUR, Jobs, after_a_restart, lasting
 
 SIZE = 3 * SLICE
 PER_NODE = 64
@@ -220,3 +222,51 @@ def test_the_shortcuts_choose_the_seats_and_victims_that_weighing_everything_wou
     monkeypatch.setattr(_Placer, "_obvious_seat", lambda *_: None)
     monkeypatch.setattr(search._Search, "_best_option", weigh_all)
     assert [outcome(seed) for seed in range(25)] == quick
+
+
+def test_a_queued_job_gets_its_seats_in_slices_and_its_pods_take_them_in_slices():
+    core = cluster(NODES + 3).submit("g", SIZE, cpu=1)
+    kept = sorted(pod.node for pod in core.seats())
+    assert (core.released(), len(kept), len(set(kept))) == (["g"], SIZE, NODES)
+    assert core.start("g").binds() == [SIZE]
+    assert sorted(pod.node for pod in core.seats()) == kept
+    assert core.most <= 3 * SLICE
+
+
+JOB_SPOILERS = {
+    "it is put on hold": lambda core: core.describe("g", on_hold=True),
+    "its queue is paused": lambda core: core.add(a_queue("main", paused=True)),
+    "a node goes": SPOILERS["a node goes"],
+}
+
+
+@pytest.mark.parametrize("change", JOB_SPOILERS)
+def test_a_job_is_not_released_if_a_change_between_slices_stops_it(change):
+    core = cluster().add(a_queue("main", paused=True)).submit("g", SIZE, cpu=1).add(a_queue("main"))
+    while len(core.seats()) < SLICE:
+        core.steps(1)
+    JOB_SPOILERS[change](core)
+    assert (core.steps().released(), core.seats()) == ([], [])
+
+
+def test_a_job_keeps_all_its_room_if_a_pod_is_deleted_between_slices():
+    core = cluster().submit("g", SIZE, cpu=1).add(*gang()[1:])
+    while not core.scheduler.assumed:
+        core.steps(1)
+    core.delete("Pod", "g-0").schedule(a_pod("other", cpu=1))
+    assert (core.binds(), [pod.stand_in for pod in core.seats()]) == ([], [True] * SIZE)
+    assert core.schedule(a_pod("again", group="g", cpu=1)).binds() == [SIZE]
+
+
+def test_a_blocked_job_reserves_its_room_without_being_seated():
+    core = cluster().run("first", 1, cpu=1, spec=lasting("1h")).submit("g", SIZE, cpu=1)
+    core.submit("long", 1, cpu=1, spec=lasting("2h")).submit("short", 1, cpu=1, spec=lasting("10m"))
+    assert (core.released(), core.most < SLICE) == (["first", "short"], True)
+    assert core.advance(5).schedule().job_status("g")["estimatedStart"] == timestamp(START + HOUR)
+    assert core.end("short").end("first").released() == ["g"]
+
+
+def test_a_job_takes_up_its_seats_in_slices_after_a_restart():
+    core = cluster(NODES + 3).submit("g", SIZE, cpu=1)
+    again = after_a_restart(core).scheduler.cluster.pods.values()
+    assert sorted(pod.node for pod in again) == sorted(pod.node for pod in core.seats())
