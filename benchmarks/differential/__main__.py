@@ -8,14 +8,20 @@ from pathlib import Path
 
 from benchmarks.differential.trial import TOPICS, build_worlds, one_sided, run_trial, tally
 
+# Each answer takes longer in a larger cluster, so a long run uses several control planes in turn.
+_WORLDS_AT_ONCE = 64
+
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=50, help=f"each gives {len(TOPICS)} verdicts")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="berth-differential-") as directory:
-        verdicts = run_trial(Path(directory), build_worlds(options.seed, options.rounds))
+    worlds, verdicts = build_worlds(options.seed, options.rounds), []
+    for first in range(0, len(worlds), _WORLDS_AT_ONCE):
+        with tempfile.TemporaryDirectory(prefix="berth-differential-") as directory:
+            verdicts += run_trial(Path(directory), worlds[first : first + _WORLDS_AT_ONCE])
+        print(f"{len(verdicts)} verdicts so far", flush=True)
 
     counts = tally(verdicts)
     print(f"{'Agreed':40} {'fits':>5} {'not':>5}")

@@ -14,11 +14,22 @@ URGENT: Final = "urgent"
 # The exit code of a pod that fails by itself, and the annotation on one that is drained.
 OWN_FAILURE: Final = 42
 DRAINED: Final = "example.com/drained"
+IGNORE_DISRUPTIONS: Final = {
+    "rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]
+}
+SET_UP: Final[list[Json]] = [
+    {"apiVersion": names.API_VERSION, "kind": "JobQueue", "metadata": {"name": QUEUE}, "spec": {}},
+    {
+        "apiVersion": "scheduling.k8s.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": URGENT},
+        "value": 1000,
+    },
+]
 
 # Each kind, and how often it comes in twelve.
 _KINDS = {"gang": 2, "ranks": 3, "waves": 2, "sweep": 2, "unqueued": 1, URGENT: 2}
 _ANNOTATIONS = {"ranks": {names.ON_MEMBER_LOSS: "RestartAll"}, "sweep": {names.MIN_MEMBER: "1"}}
-_IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
 
 def seeded_jobs(chance: random.Random) -> Iterator[Json]:
@@ -53,7 +64,7 @@ def _job(kind: str, name: str, chance: random.Random) -> Json:
     }
     per_index = alone and spec["completionMode"] == "Indexed"
     spec["backoffLimitPerIndex" if per_index else "backoffLimit"] = chance.choice((0, 1, 2, 2))
-    spec |= chance.choice(({}, {"podReplacementPolicy": "Failed"}, {"podFailurePolicy": _IGNORE_DISRUPTIONS}))
+    spec |= chance.choice(({}, {"podReplacementPolicy": "Failed"}, {"podFailurePolicy": IGNORE_DISRUPTIONS}))
     labels = {} if kind == "unqueued" else {names.QUEUE: QUEUE}
     metadata = {"name": name, "labels": labels, "annotations": _ANNOTATIONS.get(kind, {})}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}

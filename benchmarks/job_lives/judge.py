@@ -10,9 +10,6 @@ from benchmarks.job_lives.jobs import DRAINED, OWN_FAILURE, URGENT
 from berth.api import names
 from berth.cluster.raw import Json, dig, has_ended, is_leaving, name_of, uid_of
 
-# A job that is preempted between two of its pods loses its room a moment before its status says so.
-_STATUS_SECONDS = 2.0
-
 
 class Harm(StrEnum):
     FAILED = "failed through Berth"
@@ -62,7 +59,8 @@ class _Life:
 
     @property
     def gpus(self) -> int:
-        return int(self.job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][names.GPU])
+        container = self.job["spec"]["template"]["spec"]["containers"][0]
+        return int(dig(container, "resources", "limits", names.GPU, default=0))
 
     @property
     def urgent(self) -> bool:
@@ -85,7 +83,10 @@ class _Life:
         return len(self.failed_alone if spared else self.failed_alone | self.drained)
 
 
-class _Replay:
+class Replay:
+    # A job that is preempted between two of its pods loses its room a moment before its status says so.
+    status_seconds = 2.0
+
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self.lives: defaultdict[str, _Life] = defaultdict(_Life)
@@ -103,26 +104,40 @@ class _Replay:
         else:
             self._group(change)
 
-    def conclude(self) -> Verdict:
-        harmed = self.verdict.harmed
-        harmed[Harm.LOST_ROOM] |= {name: detail for name, (_, detail) in self._robbed.items()}
-        for name, life in self.lives.items():
-            spec, outcome = life.job["spec"], outcome_of(life.job)
-            counted, own = dig(life.job, "status", "failed", default=0), life.own_count
-            detail = f"{counted} failures were counted, and {own} were its own"
-            self.verdict.seen[f"{outcome or 'unfinished'} Jobs"] += 1
-            if not outcome:
-                harmed[Harm.UNFINISHED][name] = str(life.job["status"])
-            elif outcome == "failed":
-                if own <= spec.get("backoffLimitPerIndex", spec.get("backoffLimit")):
-                    harmed[Harm.FAILED][name] = detail
-            elif counted > own:
-                harmed[Harm.SPENT_A_RETRY][name] = detail
-            elif len(life.succeeded) < spec["completions"]:
-                harmed[Harm.CUT_SHORT][name] = (
-                    f"{len(life.succeeded)} of {spec['completions']} ran to the end"
-                )
-        return self.verdict
+    def conclude_job(self, name: str) -> None:
+        harmed, life = self.verdict.harmed, self.lives[name]
+        if name in self._robbed:
+            harmed[Harm.LOST_ROOM][name] = self._robbed.pop(name)[1]
+        spec, outcome = life.job["spec"], outcome_of(life.job)
+        counted, own = dig(life.job, "status", "failed", default=0), life.own_count
+        detail = f"{counted} failures were counted, and {own} were its own"
+        self.verdict.seen[f"{outcome or 'unfinished'} Jobs"] += 1
+        if not outcome:
+            harmed[Harm.UNFINISHED][name] = str(life.job["status"])
+        elif outcome == "failed":
+            if own <= spec.get("backoffLimitPerIndex", spec.get("backoffLimit")):
+                harmed[Harm.FAILED][name] = detail
+        elif counted > own:
+            harmed[Harm.SPENT_A_RETRY][name] = detail
+        elif len(life.succeeded) < spec["completions"]:
+            harmed[Harm.CUT_SHORT][name] = f"{len(life.succeeded)} of {spec['completions']} ran to the end"
+
+    def _free(self) -> int:
+        """The GPUs that are free or on their way back."""
+        return self._capacity - sum(
+            len(life.running) * life.gpus for life in self.lives.values() if life.running
+        )
+
+    def _is_owed_room(self, job: str) -> bool:
+        # An urgent job's room may still be its victims'.
+        return not self.lives[job].urgent
+
+    def _may_be_requeued(self, job: str, entry: Json) -> bool:
+        urgent = any(each.urgent and not outcome_of(each.job) for each in self.lives.values())
+        return urgent and entry.get("cause") == "Preempted"
+
+    def _noted(self, job: str, entry: Json) -> None:
+        """A new entry in the job's history."""
 
     def _pod(self, change: Change) -> None:
         pod = change.body
@@ -149,14 +164,11 @@ class _Replay:
 
     def _check_room(self, bind: Change) -> None:
         """What is free or on its way back must hold the missing pods of all jobs that have been released."""
-        free = self._capacity - sum(
-            len(life.running) * life.gpus for life in self.lives.values() if life.running
-        )
+        free = self._free()
         missing = {
             name: life.missing
             for name, life in self.lives.items()
-            # An urgent job's room may still be its victims'.
-            if life.admitted and not (life.urgent or outcome_of(life.job))
+            if life.admitted and self._is_owed_room(name) and not outcome_of(life.job)
         }
         if (needed := sum(missing.values())) > free:
             for name in filter(missing.__getitem__, missing):
@@ -171,16 +183,14 @@ class _Replay:
             if (key := (name, entry["time"], entry["event"])) not in self._history:
                 self._history.add(key)
                 self.verdict.seen[f"{entry['event']} ({entry['cause']})"] += 1
+                self._noted(name, entry)
         conditions = dig(group, "status", "conditions", default=())
         admitted = any((each["type"], each["status"]) == ("Admitted", "True") for each in conditions)
         if life.admitted and not admitted and not outcome_of(life.job):
             last = history[-1] if history else {}
-            urgent = any(each.urgent and not outcome_of(each.job) for each in self.lives.values())
-            if dig(group, "status", "phase") == "Queued" and not (
-                urgent and last.get("cause") == "Preempted"
-            ):
+            if dig(group, "status", "phase") == "Queued" and not self._may_be_requeued(name, last):
                 self.verdict.harmed[Harm.LOST_ROOM][name] = f"queued again: {last.get('message')}"
-            elif name in self._robbed and change.time - self._robbed[name][0] < _STATUS_SECONDS:
+            elif name in self._robbed and change.time - self._robbed[name][0] < self.status_seconds:
                 # All that were short at that bind were so on this job's account.
                 moment = self._robbed[name][0]
                 self._robbed = {job: each for job, each in self._robbed.items() if each[0] != moment}
@@ -189,7 +199,9 @@ class _Replay:
 
 def judge(changes: Iterable[Change], capacity: int) -> Verdict:
     """All three kinds are in one etcd, so their versions give the order in which things happened."""
-    replay = _Replay(capacity)
+    replay = Replay(capacity)
     for change in sorted(changes, key=lambda change: change.version):
         replay.apply(change)
-    return replay.conclude()
+    for name in replay.lives:
+        replay.conclude_job(name)
+    return replay.verdict

@@ -4,21 +4,18 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
-from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from benchmarks.job_lives.jobs import DRAINED, OWN_FAILURE, QUEUE, URGENT, seeded_jobs
+from benchmarks.job_lives.harms import drain, exit_with, is_running
+from benchmarks.job_lives.jobs import OWN_FAILURE, SET_UP, seeded_jobs
 from benchmarks.job_lives.judge import Change, Verdict, job_of, judge, outcome_of, restarts_whole
-from berth.api import names
 from berth.api.kinds import POD_GROUP
-from berth.cluster.client import ApiError
-from berth.cluster.raw import Json, is_leaving, name_of
+from berth.cluster.raw import Json, name_of
 from berth.cluster.watch import list_and_watch
 from berth.sandbox.cluster import Sandbox, run_sandbox
 from berth.sandbox.nodes import counted_gpu_node
@@ -32,15 +29,6 @@ _PATHS = {
     "Pod": "/api/v1/namespaces/default/pods",
     "PodGroup": POD_GROUP.path("default"),
 }
-_SET_UP: list[Json] = [
-    {"apiVersion": names.API_VERSION, "kind": "JobQueue", "metadata": {"name": QUEUE}, "spec": {}},
-    {
-        "apiVersion": "scheduling.k8s.io/v1",
-        "kind": "PriorityClass",
-        "metadata": {"name": URGENT},
-        "value": 1000,
-    },
-]
 # Each fault, and how often it comes in two dozen. A restart follows a drain, so that it falls into a gap.
 _DECK = {"failure": 12, "drain": 11, "restart": 1}
 _GAP_SECONDS = (1.0, 2.0)
@@ -137,13 +125,13 @@ class _Lives:
         self.faults[fault] += 1
         pod = self._chance.choice(self._running())
         if fault == "failure":
-            await self._exit(pod, OWN_FAILURE)
+            await exit_with(self._api, pod, OWN_FAILURE)
             await self._fail_peers([pod])
             return
         node = pod["spec"]["nodeName"]
         await self._api.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
         drained = [each for each in self._running() if each["spec"]["nodeName"] == node]
-        await asyncio.gather(*map(self._evict, drained))
+        await asyncio.gather(*(drain(self._api, each) for each in drained))
         await self._fail_peers(drained)
         await asyncio.sleep(1)
         if fault == "restart":
@@ -152,38 +140,16 @@ class _Lives:
         await self._api.patch(f"/api/v1/nodes/{node}", {"spec": {"unschedulable": None}})
 
     def _running(self) -> list[Json]:
-        pods = self._seen["Pod"].now.values()
-        return [pod for pod in pods if pod["status"]["phase"] == "Running" and not is_leaving(pod)]
+        return list(filter(is_running, self._seen["Pod"].now.values()))
 
     async def _fail_peers(self, lost: list[Json]) -> None:
         """Those that Berth has not stopped by then."""
         jobs = {job for job in map(job_of, lost) if restarts_whole(self._seen["Job"].now[job])}
         peers = {name_of(pod) for pod in self._running() if job_of(pod) in jobs} - set(map(name_of, lost))
         await asyncio.sleep(_PEER_SECONDS)
-        await asyncio.gather(*(self._exit(pod, 1) for pod in self._running() if name_of(pod) in peers))
-
-    async def _exit(self, pod: Json, code: int) -> None:
-        ended = {"state": {"terminated": {"exitCode": code}}, "ready": False, "started": False}
-        status = {"phase": "Failed", "containerStatuses": [pod["status"]["containerStatuses"][0] | ended]}
-        patch = {"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "status": status}
-        await _unless_changed(self._api.patch(f"{_PATHS['Pod']}/{name_of(pod)}/status", patch))
-
-    async def _evict(self, pod: Json) -> None:
-        path = f"{_PATHS['Pod']}/{name_of(pod)}"
-        mark = {"resourceVersion": pod["metadata"]["resourceVersion"], "annotations": {DRAINED: "true"}}
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
-        if await _unless_changed(self._api.patch(path, {"metadata": mark})):
-            await _unless_changed(self._api.create(f"{path}/eviction", eviction))
-
-
-async def _unless_changed(write: Coroutine[Any, Any, Json]) -> bool:
-    try:
-        await write
-    except ApiError as error:
-        if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-            raise
-        return False
-    return True
+        await asyncio.gather(
+            *(exit_with(self._api, pod, 1) for pod in self._running() if name_of(pod) in peers)
+        )
 
 
 def run_lives(directory: Path, jobs: int, nodes: int, seed: int, say: Callable[[str], None]) -> Report:
@@ -191,7 +157,7 @@ def run_lives(directory: Path, jobs: int, nodes: int, seed: int, say: Callable[[
     with run_sandbox(directory) as sandbox:
         call = sandbox.plane.client
         sandbox.add_nodes([counted_gpu_node(f"gpu-{number}", _GPUS, model="A100") for number in range(nodes)])
-        for manifest in _SET_UP:
+        for manifest in SET_UP:
             call(call.api.apply(manifest))
         lives, began = _Lives(sandbox, nodes, seed), time.monotonic()
         call(lives.run(jobs, say))

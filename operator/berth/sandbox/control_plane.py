@@ -141,6 +141,11 @@ class ControlPlane:
         self.api_server.kill()
         self.start_api_server()
 
+    def restart_controllers(self) -> None:
+        """As when they lose their Lease with the API server."""
+        self.controller_manager.kill()
+        self._start_controller_manager()
+
     def start_kube_scheduler(self) -> None:
         """The stock scheduler, for pods that name no other. `kube_scheduler.kill()` ends it."""
         self.kube_scheduler.start([self.binaries / "kube-scheduler", *self._client_flags(), "--v=1"])

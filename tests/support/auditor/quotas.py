@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from tests.support.auditor.cards import (
@@ -30,7 +30,11 @@ MODEL = "berth.dev/gpu."
 
 
 def quota_use(
-    quota: Json, quotas: list[Json], nodes: list[Json], pods: list[Json], books: DeviceBooks | None = None
+    quota: Json,
+    quotas: Sequence[Json],
+    nodes: Sequence[Json],
+    pods: Sequence[Json],
+    books: DeviceBooks | None = None,
 ) -> dict[str, Fraction]:
     """What the pods under a quota hold, in cores, cards and bytes. Models are those that it names."""
     below, namespaces = [quota], set()
