@@ -7,13 +7,14 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks.report import Figure, exit_with, show
-from benchmarks.speed import backlog, claims, core, footprint, latency, queues, steps, throughput
+from benchmarks.speed import backlog, behind, claims, core, footprint, latency, queues, steps, throughput
 
 PARTS: dict[str, tuple[str, Callable[[int, float], Iterator[Figure]]]] = {
     "throughput": ("1,000 nodes and 5,000 waiting pods", throughput.measure),
     "constraints": ("The same, with more to decide", throughput.measure_others),
     "claims": ("200 nodes of 8 GPUs, and 1,600 pods with a ResourceClaim each", claims.measure),
     "latency": ("One more pod, while 5,000 can't be placed", latency.measure),
+    "behind": ("One more pod, behind every kind of backlog while 5 pods end a second", behind.measure),
     "core": ("The core alone: 5,000 nodes, 40,000 GPUs, 150,000 pods", core.measure),
     "backlog": ("The core's CPU for one unrelated pod ending and one arriving", backlog.measure),
     "queues": ("The same behind queued Jobs, in each whenBlocked mode", queues.measure),

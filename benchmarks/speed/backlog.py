@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import count
 from statistics import mean
 from typing import Any, NamedTuple
@@ -149,11 +150,98 @@ def _no_rack(nodes: int) -> tuple[Backlogged, Event]:
     return bench, unrelated(bench)
 
 
+def _one_card(
+    size: int, waiter: Callable[[Backlogged, int], object], **holder: Any
+) -> tuple[Backlogged, Event]:
+    """The pod that ends has a card, which none of the backlog can use and its successor takes."""
+    bench = Backlogged()
+    bench.take_cards(NODES * CARDS - 1, **holder)
+    event = replacing(bench, asks(gpus=1, cpu=1), **holder)
+    for number in range(size):
+        waiter(bench, number)
+    return bench, event
+
+
+def _too_large(bench: Backlogged, number: int, **more: Any) -> None:
+    bench.pod(distinct(number, gpus=2), **more)
+
+
+def _share(bench: Backlogged, number: int) -> None:
+    bench.pod(distinct(number, percent=60, cpu=190))
+
+
+def _selecting(bench: Backlogged, number: int) -> None:
+    bench.pod(asks(gpus=1), nodeSelector={RACK: f"absent-{number}"})
+
+
+def _following(bench: Backlogged, number: int) -> None:
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"app": f"absent-{number}"}}}
+    bench.pod(
+        asks(gpus=1), affinity={"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    )
+
+
+def _preempting(size: int) -> tuple[Backlogged, Event]:
+    """Each could evict a pod, but not one that holds a card."""
+    bench, event = _one_card(size, lambda bench, n: _too_large(bench, n, priority=1 + n), priority=size + 1)
+    bench.pod(asks(cpu=1))
+    return bench, event
+
+
+def _owed(size: int) -> tuple[Backlogged, Event]:
+    """The one borrower has too little to give back."""
+    bench = Backlogged()
+    for name, least in (("busy", NODES * CARDS), ("owed", CARDS), ("borrower", 0)):
+        bench.quota(name, least, NODES * CARDS)
+    bench.take_cards(1, namespace="borrower")
+    bench.take_cards(NODES * CARDS - 2, namespace="busy")
+    event = replacing(bench, asks(gpus=1, cpu=1), namespace="busy")
+    for number in range(size):
+        _too_large(bench, number, namespace="owed")
+    return bench, event
+
+
+def _any_can_take(size: int) -> tuple[Backlogged, Event]:
+    bench = Backlogged()
+    running = bench.take_cards(NODES * CARDS)
+    for number in range(size):
+        bench.pod(distinct(number, gpus=1))
+    return bench, lambda: bench.scheduler.remove_pod(running.pop().uid)
+
+
+def _node_edits(size: int) -> tuple[Backlogged, Event]:
+    bench = Backlogged()
+    for number in range(size):
+        _selecting(bench, number)
+    node, serial = bench.scheduler.cluster.nodes.node_at(0), count()
+
+    def event() -> None:
+        labels = {**node.labels, "checked": str(next(serial))}
+        bench.scheduler.set_node(node.name, structs.replace(node, labels=labels))
+
+    return bench, event
+
+
 ROWS = [
     Row("Waiting pods of distinct shapes", (300, 3000), _pods),
     Row("Waiting gangs", (100, 1000), _gangs),
     Row("Quotas with waiting pods", (100, 1000), _quotas),
     Row("Nodes, for one gang that fits no rack", (64, 640), _no_rack),
+]
+OTHER_ROWS = [
+    Row("A card that any of these pods could take", (300, 3000), _any_can_take),
+    Row("A card, and pods that need two", (300, 3000), partial(_one_card, waiter=_too_large)),
+    Row("A card, and shares that lack CPU", (300, 3000), partial(_one_card, waiter=_share)),
+    Row("A card, and pods with other selectors", (300, 3000), partial(_one_card, waiter=_selecting)),
+    Row("A card, and pods with unmet affinities", (300, 3000), partial(_one_card, waiter=_following)),
+    Row("A card, and pods that might preempt", (300, 3000), _preempting),
+    Row("A card, and pods that might reclaim", (300, 3000), _owed),
+    Row(
+        "A card, and gangs of two pods with one each",
+        (100, 1000),
+        partial(_one_card, waiter=lambda bench, n: bench.gang(asks(gpus=1), distinct(n, gpus=1))),
+    ),
+    Row("A node's label, and pods with selectors", (300, 3000), _node_edits),
 ]
 
 
@@ -182,4 +270,7 @@ def measure_rows(rows: list[Row], runs: int, scale: float) -> Iterator[Figure]:
 
 
 def measure(runs: int, scale: float) -> Iterator[Figure]:
-    return measure_rows(ROWS, runs, scale)
+    yield from measure_rows(ROWS, runs, scale)
+    # These events concern the backlog, so each waiter is looked at, if only as a column of numbers.
+    for figure in measure_rows(OTHER_ROWS, runs, scale):
+        yield figure._replace(at_most=None) if figure.unit == "x" else figure

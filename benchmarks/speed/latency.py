@@ -32,11 +32,11 @@ async def _load(nodes: int, live: Live) -> None:
     await live.create(map(works.namespace, ("admitted", "plain")))
 
 
-async def _probe(live: Live, namespace: str, probes: int) -> dict[str, float]:
+async def probe(live: Live, namespace: str, probes: int, resources: dict[str, str]) -> dict[str, float]:
     created_at = {}
     async with live.watching(namespace):
         for number in range(probes):
-            pod = works.pod(name := f"probe-{number}", asks(gpus=1), namespace=namespace)
+            pod = works.pod(name := f"probe-{number}", resources, namespace=namespace)
             created_at[name] = time.monotonic()
             await live.api.request("POST", f"/api/v1/namespaces/{namespace}/pods", body=pod)
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -54,10 +54,10 @@ async def _measure(nodes: int, start: Contender, live: Live) -> dict[str, float]
     found = {"idle": 100 * await cpu_part(process, max(1, _IDLE_SECONDS * part))}
     probes = max(1, round(_PROBES * part))
     if start is berth:
-        found |= await _probe(live, "admitted", probes)
+        found |= await probe(live, "admitted", probes, asks(gpus=1))
         admission.withdraw(plane.client)
         await live.until(partial(admission.withdrawn, plane.client), "admission to be withdrawn")
-    return found | await _probe(live, "plain", probes)
+    return found | await probe(live, "plain", probes, asks(gpus=1))
 
 
 def measure(runs: int, scale: float) -> Iterator[Figure]:

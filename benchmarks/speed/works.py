@@ -31,11 +31,11 @@ def gangs(pods: int) -> Iterator[Json]:
     yield from map(namespace, teams)
     # Each team is guaranteed half of what it asks, and borrows the rest.
     limits = {"min": {names.GPU: pods // _TEAMS // 2}, "max": {names.GPU: pods}}
-    yield from (_own("ElasticQuota", {"name": team}, namespaces=[team], **limits) for team in teams)
+    yield from (own("ElasticQuota", {"name": team}, namespaces=[team], **limits) for team in teams)
     for first, team in enumerate(teams):
         sizes = {f"gang-{n}": min(_GANG, pods - n * _GANG) for n in range(first, count, _TEAMS)}
         for gang, size in sizes.items():
-            yield _own("PodGroup", {"name": gang, "namespace": team}, minMember=size)
+            yield own("PodGroup", {"name": gang, "namespace": team}, minMember=size)
         for gang, size in sizes.items():
             for member in range(size):
                 yield pod(f"{gang}-{member}", asks(gpus=1), namespace=team, labels={names.POD_GROUP: gang})
@@ -63,5 +63,5 @@ def kept_apart(pods: int) -> Iterator[Json]:
         )
 
 
-def _own(kind: str, metadata: Json, **spec: object) -> Json:
+def own(kind: str, metadata: Json, **spec: object) -> Json:
     return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable
 
 from berth.placement.devices.claims import Claim
 from berth.placement.gangs.groups import Group, Progress
-from berth.placement.model import Pod
+from berth.placement.model import Node, Pod
 from berth.placement.model.dra import ClaimTemplate, DeviceClass, DeviceSlice, NoDra, ResourceClaim
 from berth.placement.model.queues import Queue
 from berth.placement.model.workloads import PriorityClass, Workload
 from berth.placement.pending.backlog import Backlog
 from berth.placement.pending.findings import Findings
+from berth.placement.pending.news import is_rebuilt
 from berth.placement.preemption.budgets import Budget
 from berth.placement.quotas.tree import Quota, tree_of
 from berth.placement.rejections import Change
@@ -47,6 +48,7 @@ class Changes:
         # News that would wake many at every bind, and so is passed on only when the backlog is empty.
         self._deferred: set[Change] = set()
         self._victims_checked = float("-inf")
+        self._nodes: dict[str, Node] = {}
 
     def node_changed(self, name: str) -> None:
         self._limits_changed()
@@ -56,7 +58,11 @@ class Changes:
             self.unsettled.update(
                 pod.group for pod in state.pods.values() if pod.group and (pod.held or faulty)
             )
-        self._quotas_are_stale()
+        before, node = self._nodes.pop(name, None), state.node if state else None
+        if node is not None:
+            self._nodes[name] = node
+        if is_rebuilt(before, node):
+            self._quotas_are_stale()
 
     def refusals_changed(self, workload: str) -> None:
         self._limits_changed()

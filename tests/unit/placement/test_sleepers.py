@@ -125,6 +125,25 @@ def test_once_the_oldest_has_the_card_the_others_sleep_on(build, waiter):
     assert (cluster.schedule().node_of("w0"), cluster.tries) == ("n1", 2)
 
 
+def test_much_room_goes_to_many_sleepers_in_their_order_before_any_newcomer():
+    cluster = Cluster(a_node("n1", cpu=41), a_pod("large", cpu=41, node="n1")).asleep(pods(cpu=1), 60)
+    cluster.schedule(a_pod("urgent", cpu=1, priority=1, preemptionPolicy="Never"))
+
+    cluster.delete("Pod", "large").schedule(a_pod("new", cpu=1))
+
+    started = [name for name in ("new", "urgent", *(f"w{n}" for n in range(60))) if cluster.node_of(name)]
+    assert started == ["urgent", *(f"w{n}" for n in range(39))]
+
+
+def test_a_node_s_label_leaves_the_quotas_status_alone():
+    cluster = full(a_team("default", most=8))
+    node = cluster.get("Node", "n1")
+    node["metadata"]["labels"]["unrelated"] = "yes"
+    cluster.scheduler.changed.clear()
+
+    assert not cluster.schedule(node).scheduler.changed
+
+
 def test_gangs_are_tried_only_when_one_domain_has_room_for_them():
     cluster = full().asleep(gangs({"gpus": 1}, {"gpus": 1}, domains=[ZONE]))
 

@@ -228,6 +228,7 @@ class Backlog:
             return
         self._timers.set(key, None)
         del alike.members[key]
+        self.sleepers.note_turn()
         if not alike.members:
             del self._classes[alike.key]
             self._subscribe(alike, frozenset())

@@ -15,7 +15,9 @@ from berth.placement.fit.domains import domain_of
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.gangs.gang import Gang
 from berth.placement.model import Pod
+from berth.placement.pending.first_in_turn import FirstInTurn
 from berth.placement.pending.lack import has_exact_charge, lack_of
+from berth.placement.pending.lanes import Unit
 from berth.placement.pending.levels import Gain, Level
 from berth.placement.pending.needs import Needs, Room, on_cards
 from berth.placement.pending.news import News, NodeNews
@@ -92,6 +94,7 @@ class Hopes:
         # By the priority below which pods may go, and whether borrowers may.
         self._levels: dict[tuple[int, bool], Level] = {}
         self._thresholds: dict[int, int] = {}
+        self.first_in_turn = FirstInTurn()
         self._slots = Slots()
         # By sleeper, its needs and its sites.
         self._held: dict[int, tuple[list[int], list[int]]] = {}
@@ -108,7 +111,7 @@ class Hopes:
     def __len__(self) -> int:
         return len(self._held)
 
-    def add(self, gang: Gang, why: Rejection) -> int:
+    def add(self, unit: Unit, gang: Gang, why: Rejection) -> int:
         """Call `catch_up` first, and change nothing in between."""
         cluster, lack = self._cluster, lack_of(self._finder, self._sites, gang)
         governed = self._standings.tree.governed
@@ -117,6 +120,8 @@ class Hopes:
         if slot >= len(self._alive):
             widen(self, self._slots.size, *_FLAGS, "_threshold", "_topics", "_domain")
             self._standings.widen(self._slots.size)
+            self.first_in_turn.widen(self._slots.size)
+        self.first_in_turn.add(slot, unit)
         needs = [self._needs.add(slot, need, lack.grain) for need in lack.needs]
         for level in (self._free, *self._levels.values()):
             level.forget(needs)
@@ -154,7 +159,7 @@ class Hopes:
         return bool(self._vague[slot])
 
     def is_awake(self, slot: int) -> bool:
-        return bool(self._awake[slot] or self._put_off[slot])
+        return any(flags[slot] for flags in (self._gained, self._due, self._soon, self._later))
 
     def told_of_a_lifted_limit(self) -> list[int]:
         """Those that lack nodes now and not quota. They should say so at once, for an autoscaler to see."""
@@ -168,7 +173,7 @@ class Hopes:
         news = self._news.read()
         if self._standings.tree is not tree_of(self._cluster.catalog):
             raise Outdated
-        if not (news or topics or new_victims or self._uncounted >= _BATCH):
+        if not (news or topics or new_victims or self._uncounted >= _BATCH or self.first_in_turn.runs_short):
             return None
         self._uncounted = 0
         self._follow(news)
@@ -185,8 +190,11 @@ class Hopes:
         flags |= stirred
         self._soon &= free | evicting
         self._later &= free | evicting
-        awake = self._gained | self._due | self._soon
-        put_off = self._later & ~awake
+        wanted = self._gained | self._due | self._soon
+        awake = (wanted & self._awake) | self.first_in_turn.choose(
+            wanted & ~self._awake, self._standings.leaf
+        )
+        put_off = self._later & ~wanted
         changes = (
             awake & ~self._awake,
             put_off & ~self._put_off,

@@ -47,7 +47,12 @@ class Sleepers:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._topics)
+        return bool(self._topics) or (self._hopes is not None and self._hopes.first_in_turn.runs_short)
+
+    def note_turn(self) -> None:
+        """A sleeper has had its turn, or is gone."""
+        if self._hopes is not None:
+            self._hopes.first_in_turn.note_turn()
 
     def note(self, topic: Change) -> None:
         if self._hopes is not None:
@@ -71,7 +76,7 @@ class Sleepers:
         """Right after `catch_up`. Says whether the index follows all that stands in its way."""
         if self._hopes is None:
             self._hopes = Hopes(self._finder)
-        slot = self._hopes.add(gang, why)
+        slot = self._hopes.add(alike.first(), gang, why)
         self._entries[alike], self._by_slot[slot] = _Entry(slot, now, self._frees), alike
         return not self._hopes.is_vague(slot)
 

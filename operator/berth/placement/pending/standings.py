@@ -67,7 +67,7 @@ class Standings:
         self._read(self._at)
         # By sleeper.
         self._priority: Ints = np.zeros(0, np.int64)
-        self._leaf: Rows = np.zeros(0, np.intp)
+        self.leaf: Rows = np.zeros(0, np.intp)
         self._ask: Ints = np.zeros((len(self._resources), 0), np.int64)
         self._judged: Mask = np.zeros(self._ask.shape, np.bool_)
         self._may_be_owed: Mask = np.zeros(0, np.bool_)
@@ -78,14 +78,14 @@ class Standings:
         self._prospects: Prospects | None = None
 
     def widen(self, size: int) -> None:
-        columns = "_priority", "_leaf", "_ask", "_judged", "_may_be_owed", "_limit", "_most", "_limit_is_own"
+        columns = "_priority", "leaf", "_ask", "_judged", "_may_be_owed", "_limit", "_most", "_limit_is_own"
         widen(self, size, *columns)
 
     def add(self, slot: int, namespace: str, priority: int, ask: Mapping[str, int]) -> bool:
         """`ask` is the least that it can cost. Says whether a `max` is in its way."""
         tree, leaf = self.tree, self.tree.leaf(namespace)
         self._prospects = None
-        self._priority[slot], self._leaf[slot] = priority, self._at[leaf.name]
+        self._priority[slot], self.leaf[slot] = priority, self._at[leaf.name]
         self._most[slot], self._limit_is_own[slot] = _NO_LIMIT, False
         if not tree.governed:
             return False
@@ -144,7 +144,7 @@ class Standings:
             soon, curable = used - self._leaving[limit] <= self._most, self._most >= 0
             # Under its own leaf's `max`, only the leaf's own pods make room.
             by_anyone = soon | (curable & ~self._limit_is_own)
-            lowest = np.where(by_anyone, self._lowest.min(), self._lowest[self._leaf])
+            lowest = np.where(by_anyone, self._lowest.min(), self._lowest[self.leaf])
             reclaims = by_anyone & self._outranks_borrowers() if self.borrowers else np.zeros_like(soon)
             self._prospects = Prospects(
                 used <= self._most, curable & (lowest < self._priority), reclaims, curable
@@ -153,13 +153,13 @@ class Standings:
 
     def _outranks_borrowers(self) -> Mask:
         """By a guarantee, or by a smaller share of what is lent."""
-        surplus = self._surplus[:, self._leaf] + self._ask
+        surplus = self._surplus[:, self.leaf] + self._ask
         owed = self._may_be_owed & ~(self._judged & (surplus > 0)).any(axis=0)
         capacities = [0 if model_of(each) else self._usage.capacity(each) for each in self._resources]
         sizes = np.array([each or np.inf for each in capacities], np.float64)[:, None]
-        share = np.maximum(0, (surplus / sizes).max(axis=0)) / self._weights[self._leaf]
+        share = np.maximum(0, (surplus / sizes).max(axis=0)) / self._weights[self.leaf]
         # Against a quota of another branch, its own branch's share decides.
-        borrowing, parent = np.append(self._shares > 0, False), self._parents[self._leaf]
+        borrowing, parent = np.append(self._shares > 0, False), self._parents[self.leaf]
         siblings = np.bincount(self._parents[borrowing[:-1]], minlength=len(borrowing))
         in_branch = (parent < len(self._at)) & (borrowing.sum() > siblings[parent] + borrowing[parent])
         outranks: Mask = owed | in_branch | (share < self._shares.max())
