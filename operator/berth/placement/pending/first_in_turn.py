@@ -1,4 +1,4 @@
-"""Of many sleepers that could use freed room, the few whose turn comes first. The room may be gone after them."""
+"""Of many sleepers that could use freed room, the first few in turn. The room may be gone after them."""
 
 import numpy as np
 

@@ -184,7 +184,12 @@ class Hopes:
         self._due &= free
         self._may_evict &= evicting
         stirred = self._vague & ((self._topics & _bits(topics)) > 0)
-        if Change.ROOM in topics or Change.VICTIMS in topics:
+        # Under quotas nearly every arrival is news to those who may evict, so they wait for `VICTIMS`.
+        if (
+            Change.ROOM in topics
+            or Change.VICTIMS in topics
+            or (topics and not self._standings.tree.governed)
+        ):
             stirred |= self._may_evict
         flags = self._soon if Change.ROOM in topics else self._later
         flags |= stirred

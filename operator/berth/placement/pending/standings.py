@@ -153,7 +153,8 @@ class Standings:
 
     def _outranks_borrowers(self) -> Mask:
         """By a guarantee, or by a smaller share of what is lent."""
-        surplus = self._surplus[:, self.leaf] + self._ask
+        # Rights are judged as they will be once the terminating pods have gone.
+        surplus = (self._surplus - self._leaving)[:, self.leaf] + self._ask
         owed = self._may_be_owed & ~(self._judged & (surplus > 0)).any(axis=0)
         capacities = [0 if model_of(each) else self._usage.capacity(each) for each in self._resources]
         sizes = np.array([each or np.inf for each in capacities], np.float64)[:, None]
