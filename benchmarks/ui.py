@@ -83,16 +83,26 @@ def large_snapshot(nodes: int) -> Snapshot:
     return snapshot
 
 
+def _cpu_seconds(page: Any) -> float:
+    """Of all the threads of the page's process."""
+    metrics = page.driver.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+    return float(next(each["value"] for each in metrics if each["name"] == "ProcessTime"))
+
+
 def _visit(page: Any, address: str, nodes: int) -> dict[str, float]:
     page.open(address)
     first = page.driver.execute_async_script(_FIRST_VIEW)
+    page.driver.execute_cdp_cmd("Performance.enable", {})
     page.shows(f"{nodes:,}", ".stat")
+    before = _cpu_seconds(page)
     frames = page.driver.execute_async_script(_SCROLL, _FRAMES, _PIXELS_PER_FRAME)
+    cpu = _cpu_seconds(page) - before
     page.run("scrollTo(0, document.body.scrollHeight)")
     page.shows(f"node-{nodes - 1:04}", ".node")
     page.run("scrollTo(0, 0)")
     return {
         "first": first / 1000,
+        "cpu": 1000 * cpu / _FRAMES,
         "median": median(frames),
         "slow": quantiles(frames, n=20)[-1],
         "search": page.driver.execute_async_script(_SEARCH),
@@ -111,6 +121,7 @@ def measure(nodes: int, runs: int) -> Iterator[Figure]:
     yield Figure("From opening the page until the nodes are drawn", found["first"], "s", at_most=3)
     yield Figure("A frame while scrolling, median", found["median"], "ms", at_most=20)
     yield Figure("A frame while scrolling, 95th percentile", found["slow"], "ms", at_most=34)
+    yield Figure("The page's CPU time for a frame", found["cpu"], "ms")
     yield Figure("From a search until it is drawn", found["search"], "ms")
 
 

@@ -78,6 +78,9 @@ def test_the_cluster_is_followed_from_empty_and_leads_to_a_pod(page, address, ku
 
     page.shows("half runs on n1", ".why")
     page.shows(MARKUP, ".terms")
+    kube.delete("Pod", "half", force=True)
+    page.shows("no record that Berth evicted it", ".why")
+    assert page.texts("h1") == ["half"]
 
 
 def test_queues_quotas_why_plans_and_a_new_job(page, address, kube):
@@ -192,6 +195,7 @@ def test_a_lost_cluster_is_announced_and_what_was_known_stays(page, address, bar
     kube.create(a_node("n1", gpus=1))
     page.open(address)
     page.shows("n1", ".node")
+    page.shows("The operator last ran at", ".note")
 
     kube.plane.api_server.kill()
     assert "as it was at" in page.shows("Cannot reach the API server", "#banner")

@@ -33,6 +33,8 @@ def snapshot_of(world):
     """With the status that the operator would have written, and the selectors that a world does without."""
 
     def stored(body):
+        # A world's times have fractions, which would put a job's creation after its release.
+        body = edited(body, "metadata", creationTimestamp=body["metadata"]["creationTimestamp"][:19] + "Z")
         if body["apiVersion"] == names.API_VERSION:
             return body | {"status": world.status_of(body)}
         if body["kind"] == kinds.REPLICA_SET.name:

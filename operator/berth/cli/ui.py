@@ -10,6 +10,7 @@ from typing import Annotated, Final
 
 import typer
 
+from berth.cli.config import load_config
 from berth.cli.options import Context, Kubeconfig
 from berth.cli.printing import warn
 from berth.cli.signals import until_signalled
@@ -41,6 +42,7 @@ def ui(
     """Show the cluster, the queues' future and why in a browser, with your own rights. It changes nothing."""
     if snapshot and export and export.resolve() == snapshot.resolve():
         raise typer.BadParameter("would overwrite the snapshot", param_hint="--export")
+    load_config(config)
     saved = read_snapshot(snapshot) if snapshot else None
     source = _source(Target(kubeconfig, context), saved, snapshot.name if snapshot else "", config)
     if export:

@@ -125,9 +125,10 @@ def _as_of(now: float, usage: NodeUsage, node: Node) -> NodeUsage:
 
 
 def _machine(usage: NodeUsage, node: Node, idle: Mapping[tuple[str, str], int]) -> Machine:
+    # A card in MIG mode shows through its instances.
+    cut = any(each.card_fraction for each in usage.counted)
     tiles = [
-        # A card in MIG mode shows through its instances.
-        *(_card(each, usage.held) for each in usage.cards if not (each.mig and each.healthy)),
+        *(_card(each, usage.held) for each in usage.cards if not (cut and each.mig and each.healthy)),
         *(tile for each in usage.dra_cards for tile in _dra_card(each)),
         *(tile for each in usage.counted for tile in _counted(each)),
         *map(_device, usage.devices),
@@ -173,7 +174,9 @@ def _card(card: CardUsage, held: Iterable[HeldRoom]) -> Tile:
     if card.set_aside or (card.held_by and not parts):
         parts.append(Part(1, "", "", "", _SET_ASIDE))
     parts += [_held(room, mib / card.memory_mib) for room in held if (mib := room.cards.get(card.index))]
-    fault = None if card.healthy else card.fault or "unhealthy"
+    fault = "in MIG mode, without an instance" if card.mig else None
+    if not card.healthy:
+        fault = card.fault or "unhealthy"
     return Tile("card", f"GPU {card.index}", card.model, parts, fault)
 
 
@@ -184,13 +187,13 @@ def _dra_card(card: DraCardUsage) -> Iterator[Tile]:
     shown = (in_use or whole) if whole else [each for each in card.devices if not each.blocked]
     for each in shown:
         tile = _device(each)
-        tile.kind, tile.model, tile.fault = (
-            "mig" if each.profile else "card",
-            card.model,
-            card.fault or tile.fault,
-        )
+        tile.kind = "mig" if each.profile else "card"
+        tile.model, tile.fault = card.model, card.fault or tile.fault
         tile.label = f"{label}, {each.profile}" if each.profile else label
         yield tile
+    free = (each.profile for each in card.devices if each.offered and not (each.used or each.blocked))
+    if whole and in_use and (profiles := dict.fromkeys(filter(None, free))):
+        yield Tile("mig", f"{label}, {' or '.join(profiles)}", card.model, dra=True)
 
 
 def _device(device: DeviceUsage) -> Tile:

@@ -42,7 +42,7 @@ class Site:
         self._source = source
         self._draft = draft
         self._files = page.static_files()
-        self._readings: Readings[bytes] = Readings(lasting=source.saved is not None)
+        self._readings: Readings[bytes] = Readings()
         self._trials = Trials(source)
 
     def application(self, token: str) -> web.Application:
@@ -99,7 +99,8 @@ class Site:
         return _json(await self._trials.plan(await request.read(), drain, self._namespace(request)))
 
     async def _read(self, key: object, view: views.View) -> web.Response:
-        body, expires = await self._readings.get(key, partial(views.answer, self._source, view))
+        read = partial(views.answer, self._source, view)
+        body, expires = await self._readings.get(key, read, await self._source.rest())
         fresh = {"Berth-Fresh-For": f"{expires - time.monotonic():.1f}"} if expires < math.inf else {}
         return web.Response(body=body, content_type="application/json", headers=fresh)
 

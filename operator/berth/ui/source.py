@@ -1,14 +1,20 @@
 """Where the page's facts come from: a cluster, or a snapshot of one."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPStatus
 
-from berth.cluster.client import Api
+from berth.cluster.client import Api, suppress_status
 from berth.placement.rules.registry import Rules
 from berth.ui.readings import Readings
 from berth.whatif.snapshot import Snapshot, take_snapshot
+
+_REST_SECONDS = 1.0
+# Each of their readings is an Inquiry, which the cluster has to store and answer.
+_TENANTS_REST_SECONDS = 10.0
 
 
 @dataclass
@@ -20,11 +26,23 @@ class Source:
     saved: Snapshot | None = None
 
     def __post_init__(self) -> None:
-        self._snapshots: Readings[Snapshot] = Readings(lasting=False)
+        self._snapshots: Readings[Snapshot] = Readings()
+        self._rest = math.inf if self.saved else 0.0
 
     def now(self) -> float:
         return self.saved.taken if self.saved else time.time()
 
     async def snapshot(self) -> Snapshot:
         """Raises NotAllowed."""
-        return self.saved or (await self._snapshots.get("", partial(take_snapshot, self.api))).value
+        if self.saved:
+            return self.saved
+        return (await self._snapshots.get("", partial(take_snapshot, self.api), _REST_SECONDS)).value
+
+    async def rest(self) -> float:
+        """The seconds for which a reading is handed out again."""
+        if not self._rest:
+            with suppress_status(HTTPStatus.FORBIDDEN):
+                await self.api.get("/api/v1/nodes", {"limit": 1})
+                self._rest = _REST_SECONDS
+            self._rest = self._rest or _TENANTS_REST_SECONDS
+        return self._rest

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from berth.api import names
+from berth.api.inventory import Card, Inventory
 from berth.cluster.client import ApiError
 from berth.cluster.served import served_names
 from berth.placement.reservations.reservations import Reservations
@@ -17,6 +18,7 @@ from berth.reports.workloads import read_workload
 from berth.whatif import kinds
 from berth.whatif.snapshot import Settings
 from berth.why.subject import Subject
+from tests.support import dra
 from tests.support.core import START
 from tests.support.manifests import a_job, a_node, a_pod, a_queue, in_maintenance
 from tests.support.showcase import BEGAN, busy_world, empty, snapshot_of
@@ -90,6 +92,26 @@ def test_a_great_number_of_devices_shares_one_tile():
     (tile,) = fleet_of(snapshot_after([node, pod])).nodes[0].tiles
 
     assert (tile.label, [part.size for part in tile.parts]) == ("1000000 of xilinx.com/fpga", [0.25])
+
+
+def test_a_card_in_mig_mode_without_instances_is_shown_as_out_of_service():
+    inventory = Inventory(1, (Card(0, "GPU-0", "A100", 40960, mig=True),)).to_json()
+
+    (node,) = fleet_of(snapshot_after([a_node("n", annotations={names.INVENTORY: inventory})])).nodes
+
+    assert [tile.fault for tile in node.tiles] == ["in MIG mode, without an instance"]
+
+
+def test_a_card_that_is_cut_on_demand_shows_what_is_used_and_what_is_left():
+    cluster = [*dra.nvidia_classes(), a_node("n"), dra.partitionable_slice("n", cards=2)]
+    template = dra.a_claim_template("small", dra.mig_request("1g.10gb"))
+
+    (node,) = fleet_of(snapshot_after([*cluster, template, a_pod("p", **dra.from_template("small"))])).nodes
+
+    used, left, whole = sorted(node.tiles, key=lambda tile: (tile.kind == "card", not tile.parts))
+    assert (used.label[-7:], [part.name for part in used.parts]) == ("1g.10gb", ["p"])
+    assert (left.kind, left.parts, " or " in left.label) == ("mig", [], True)
+    assert (whole.kind, whole.parts) == ("card", [])
 
 
 def test_the_timeline_has_declared_ends_and_unknown_ones(snapshot):

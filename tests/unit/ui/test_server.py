@@ -5,6 +5,8 @@ import json
 import multiprocessing
 import time
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
 
 import aiohttp
 import pytest
@@ -166,13 +168,21 @@ def test_pages_share_a_reading_and_a_failure_is_not_kept():
         return outcome
 
     async def run():
-        readings = Readings(lasting=True)
+        get = partial(Readings().get, "a", read, 3600)
         with pytest.raises(BerthError):
-            await readings.get("a", read)
-        together = await asyncio.gather(readings.get("a", read), readings.get("a", read))
-        return [each.value for each in (*together, await readings.get("a", read))]
+            await get()
+        together = await asyncio.gather(get(), get())
+        return [each.value for each in (*together, await get())]
 
     assert asyncio.run(run()) == ["first"] * 3
+
+
+@pytest.mark.parametrize(("unread", "seconds"), [((), 1), (("nodes",), 10)])
+def test_a_tenants_readings_are_further_apart(unread, seconds):
+    api = SavedApi(replace(snapshot_after([]), unread=unread))
+    api.get = api.list
+
+    assert asyncio.run(Source(api, "", lambda _: Rules()).rest()) == seconds
 
 
 def test_only_a_suggestions_command_is_offered_as_one():

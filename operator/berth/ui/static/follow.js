@@ -13,9 +13,10 @@ const PASSING = ["unreachable", "stopped", "locked"];
 
 /**
  * Asks until `signal` ends it, and calls `draw(report, asOf)` with what is new. `draw` fills `content`.
- * The last answer stays while the cluster is out of reach. A `minor` part leaves the banner to another.
+ * The last answer stays while the cluster is out of reach; if it is withdrawn, `gone()` is called.
+ * A `minor` part leaves the banner to another.
  */
-export function follow(name, query, { signal, content, draw, pause = LEAST_PAUSE_SECONDS, minor = false }) {
+export function follow(name, query, { signal, content, draw, gone, pause = LEAST_PAUSE_SECONDS, minor }) {
   const notes = h(".notes");
   const region = h(".region", loading());
   const tell = minor ? () => {} : setFreshness;
@@ -42,6 +43,7 @@ export function follow(name, query, { signal, content, draw, pause = LEAST_PAUSE
   function failed(error) {
     const passing = PASSING.includes(error.kind);
     if (!(passing && shown)) {
+      if (shown) gone?.();
       shown = null;
       fill(region, failurePanel(error));
     }

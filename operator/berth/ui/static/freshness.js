@@ -29,12 +29,17 @@ function draw() {
 
 function standing() {
   const shown = asOf ? ` You see the cluster as it was at ${moment(asOf)}.` : "";
-  if (lost) return ["lost", "Out of reach", asOf ? `${sentence(lost.message)}${shown} ${advice(lost)}` : ""];
+  if (lost)
+    return [
+      "lost",
+      "Out of reach",
+      asOf ? `${sentence(lost.message)}${shown} ${advice(lost)} The page keeps trying.` : "",
+    ];
   if (!asOf) return ["", ""];
   if (about.mode !== "live") return ["saved", `As of ${moment(asOf)}`];
   const age = Date.now() / 1000 - asOf;
   if (age < STALE_SECONDS) return ["live", "Live"];
-  return ["stale", `${span(age)} old`, `The cluster is slow to read.${shown}`];
+  return ["stale", `${span(age)} old`, `This is stale, and a new reading is on its way.${shown}`];
 }
 
 setInterval(draw, 1000);

@@ -11,9 +11,8 @@ const FAILURES = {
     "You may not see this",
     "Ask an administrator for that right, or for a file of berth snapshot to open with berth ui --snapshot.",
   ],
-  unreachable: ["The cluster is out of reach", "Check your network and your login. The page keeps trying."],
+  unreachable: ["The cluster is out of reach", "Check your network and your login."],
   stopped: ["berth ui has stopped", "Start it again, and open the address that it prints."],
-  refused: ["There is no answer", ""],
 };
 const TONES = {
   Running: "good",
@@ -33,10 +32,9 @@ export function advice(failure) {
 }
 
 export function failurePanel(failure) {
+  if (failure.kind === "refused") return h("p.note.bad", sentence(failure.message));
   const [title, remedy] = FAILURES[failure.kind];
-  const panel = empty(title, sentence(failure.message), remedy);
-  panel.classList.add("failure");
-  return panel;
+  return empty(title, sentence(failure.message), remedy);
 }
 
 export function empty(title, ...paragraphs) {

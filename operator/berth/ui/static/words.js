@@ -13,6 +13,12 @@ export function some(items, listed = 3) {
   return items.slice(0, listed).join(", ") + (rest > 0 ? ` and ${number(rest)} more` : "");
 }
 
+/** Without its middle, since names mostly differ at their ends. */
+export function shortened(text, most) {
+  const half = Math.max(1, Math.floor((most - 1) / 2));
+  return text.length > Math.max(most, 3) ? `${text.slice(0, half)}…${text.slice(-half)}` : text;
+}
+
 /** As the commands write it: 45s, 12m, 3h05m, 2d4h. */
 export function span(seconds) {
   const whole = Math.max(0, Math.floor(seconds));

@@ -5,11 +5,13 @@ import { isExport } from "../api.js";
 import { h, percent } from "../dom.js";
 import { badge, workloadLink } from "../parts.js";
 import { teams } from "../teams.js";
-import { clock, counted, DAY, moment, number, seconds, sentence, span } from "../words.js";
+import { clock, counted, DAY, moment, number, seconds, sentence, shortened, span } from "../words.js";
 
 const TILES_IN_A_LINE = 8;
 // As in cluster.css.
 const [FRAME_PIXELS, LINE_PIXELS] = [74, 44];
+// What fits in a box. The name is in larger letters than the model.
+const [LINE_LETTERS, NAME_LETTERS] = [35, 21];
 // A smaller part has no room for letters.
 const LETTERED = 0.24;
 
@@ -38,6 +40,7 @@ export function nodeBox(node, { chosen, choose, matters }) {
     failed && `${failed} out of service`,
   ];
   const flags = flagsOf(node);
+  const name = node.shared ? node.name : shortened(node.name, NAME_LETTERS);
   return h(
     isClosed(node) ? "button.node.closed" : "button.node",
     {
@@ -47,7 +50,12 @@ export function nodeBox(node, { chosen, choose, matters }) {
       "aria-label": [...label, ...flags.map((flag) => flag.textContent)].filter(Boolean).join(", "),
       onclick: () => choose(node.name),
     },
-    h("span.line", h("b", node.name), h("span.dim", node.model)),
+    h(
+      "span.line",
+      { title: `${node.name} ${node.model}` },
+      h("b", name),
+      h("span.dim", shortened(node.model, LINE_LETTERS - 1.25 * name.length)),
+    ),
     node.tiles.length
       ? h(
           "span.tiles",
@@ -81,8 +89,9 @@ export function tileBox(tile, matters = () => true) {
     tile.fault,
     ...partsOf(tile).map((part) => `${holderName(part)} ${aboutPart(part)}`),
   ];
+  const full = partsOf(tile).reduce((all, part) => all + part.size, 0) > 0.9;
   return h(
-    `span.tile.${tile.kind}${tile.fault ? ".failed" : ""}`,
+    `span.tile.${tile.kind}${tile.fault ? ".failed" : ""}${full ? ".full" : ""}`,
     { title: lines.filter(Boolean).join("\n") },
     partsOf(tile).map((part) => {
       const team = teams.of(part.namespace);

@@ -217,6 +217,6 @@ function noQueues(text) {
       h("code", "berth.dev/queue"),
       ".",
     ],
-    !isExport && [form, " writes one for you."],
+    !isExport && [form, " writes such a job for you."],
   );
 }

@@ -49,6 +49,12 @@ export function workload({ namespace = about.namespace, kind = "Pod", name = "" 
     fill(details, members(report.pods, namespace, now, room), history(report.history), terms(report.terms));
   }
 
+  function gone() {
+    for (const each of [state, related, facts]) fill(each);
+    known = "Deleted";
+    askWhy();
+  }
+
   askWhy();
   const again = about.mode === "live" && h("button.quiet", { type: "button", onclick: askWhy }, "Ask again");
   return [
@@ -64,7 +70,7 @@ export function workload({ namespace = about.namespace, kind = "Pod", name = "" 
     h(
       ".columns",
       h("section.panel.why", h(".line", h("h2", "Why"), again), why),
-      follow("workload", subject, { signal, content: details, draw }),
+      follow("workload", subject, { signal, content: details, draw, gone }),
     ),
   ];
 }

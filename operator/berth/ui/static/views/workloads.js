@@ -8,6 +8,7 @@ import { badge, empty, field, heading, table, workloadLink } from "../parts.js";
 import { counted, some, span } from "../words.js";
 
 const HEADINGS = ["Workload", "State", "Queue", ">GPUs", "Place", ">Waited", ">Ran", ">Left", "Detail"];
+const NAMESPACES_LISTED = 40;
 
 export function workloads(query, signal) {
   const namespace = query.namespace ?? about.namespace;
@@ -43,7 +44,26 @@ export function workloads(query, signal) {
     { namespace },
     { signal, content, draw: (report) => draw((jobs = report.jobs)) },
   );
-  return [heading("Workloads", field("Namespace", chooser), known, field("Search", search)), region];
+  return [
+    heading("Workloads", field("Namespace", chooser), known, field("Search", search)),
+    others(namespace, signal),
+    region,
+  ];
+}
+
+/** A few namespaces are quicker to click than to type. */
+function others(shown, signal) {
+  const links = h("nav.chips.namespaces", { "aria-label": "Namespaces" });
+  const link = (namespace) =>
+    h(
+      "a",
+      { href: address("workloads", { namespace }), "aria-current": namespace === shown && "page" },
+      namespace,
+    );
+  const draw = ({ report }) =>
+    fill(links, report.length > 1 && report.length <= NAMESPACES_LISTED && report.map(link));
+  ask("namespaces", {}, { signal }).then(draw, () => {});
+  return links;
 }
 
 /** It takes any name, since a user may have rights in namespaces that they can't list. */
