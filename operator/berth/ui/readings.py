@@ -1,6 +1,7 @@
 """One reading serves every open page, so that their number doesn't load the API server."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, NamedTuple, TypeVar
@@ -13,7 +14,8 @@ _REST_PER_SECOND_OF_READING = 4
 
 class Reading(NamedTuple, Generic[T]):
     value: T
-    # A monotonic time, until which it is handed out again.
+    # Monotonic times. It is handed out again until the second.
+    began: float
     expires: float
 
 
@@ -21,19 +23,28 @@ class Readings(Generic[T]):
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[Reading[T]]] = {}
 
-    async def get(self, key: Hashable, read: Callable[[], Awaitable[T]], least_rest: float) -> Reading[T]:
-        """A failure reaches all who wait for it, and is not kept."""
-        self._tasks = {each: task for each, task in self._tasks.items() if not _is_over(task)}
-        if key not in self._tasks:
-            self._tasks[key] = asyncio.create_task(self._timed(read, least_rest))
-        # A page that is closed must not end the reading for the others.
-        return await asyncio.shield(self._tasks[key])
+    async def get(
+        self, key: Hashable, read: Callable[[], Awaitable[T]], least_rest: float, *, fresh: bool = False
+    ) -> Reading[T]:
+        """A `fresh` one begins after this call. A failure reaches all who wait for it, and is not kept."""
+        since = time.monotonic() if fresh else -math.inf
+        while True:
+            self._tasks = {each: task for each, task in self._tasks.items() if not _is_over(task)}
+            if key not in self._tasks:
+                self._tasks[key] = asyncio.create_task(timed(read, least_rest))
+            # A page that is closed must not end the reading for the others.
+            reading = await asyncio.shield(task := self._tasks[key])
+            if reading.began >= since:
+                return reading
+            if self._tasks.get(key) is task:
+                del self._tasks[key]
 
-    async def _timed(self, read: Callable[[], Awaitable[T]], least_rest: float) -> Reading[T]:
-        began = time.monotonic()
-        value = await read()
-        ended = time.monotonic()
-        return Reading(value, ended + max(least_rest, (ended - began) * _REST_PER_SECOND_OF_READING))
+
+async def timed(read: Callable[[], Awaitable[T]], least_rest: float = 0) -> Reading[T]:
+    began = time.monotonic()
+    value = await read()
+    ended = time.monotonic()
+    return Reading(value, began, ended + max(least_rest, (ended - began) * _REST_PER_SECOND_OF_READING))
 
 
 def _is_over(task: asyncio.Task[Reading[T]]) -> bool:

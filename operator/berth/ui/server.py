@@ -21,7 +21,7 @@ from berth.errors import BerthError, InvalidField
 from berth.manifests.limits import MIB
 from berth.ui import page, views
 from berth.ui.guard import add_headers, failure, guard
-from berth.ui.readings import Readings
+from berth.ui.readings import Readings, timed
 from berth.ui.source import Source
 from berth.ui.trials import Trials
 from berth.whatif.snapshot import NotAllowed
@@ -87,7 +87,8 @@ class Site:
         return await self._read(subject, partial(views.workload, subject))
 
     async def _why(self, request: web.Request) -> web.Response:
-        return _json(await self._trials.why(self._subject(request)))
+        told = await timed(partial(self._trials.why, self._subject(request)))
+        return _response(msgspec.json.encode(told.value), told.expires)
 
     async def _new_job(self, request: web.Request) -> web.Response:
         return _json(self._draft(request.query))
@@ -100,9 +101,8 @@ class Site:
 
     async def _read(self, key: object, view: views.View) -> web.Response:
         read = partial(views.answer, self._source, view)
-        body, expires = await self._readings.get(key, read, await self._source.rest())
-        fresh = {"Berth-Fresh-For": f"{expires - time.monotonic():.1f}"} if expires < math.inf else {}
-        return web.Response(body=body, content_type="application/json", headers=fresh)
+        reading = await self._readings.get(key, read, await self._source.rest())
+        return _response(reading.value, reading.expires)
 
     def _namespace(self, request: web.Request) -> str:
         """It becomes part of a path at the API server."""
@@ -119,7 +119,13 @@ class Site:
 
 
 def _json(report: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(report), content_type="application/json")
+    return _response(msgspec.json.encode(report))
+
+
+def _response(body: bytes, expires: float = math.inf) -> web.Response:
+    """The page asks again once it has expired."""
+    fresh = {"Berth-Fresh-For": f"{expires - time.monotonic():.1f}"} if expires < math.inf else {}
+    return web.Response(body=body, content_type="application/json", headers=fresh)
 
 
 @web.middleware

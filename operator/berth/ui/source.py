@@ -32,11 +32,12 @@ class Source:
     def now(self) -> float:
         return self.saved.taken if self.saved else time.time()
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self, *, fresh: bool = False) -> Snapshot:
         """Raises NotAllowed."""
         if self.saved:
             return self.saved
-        return (await self._snapshots.get("", partial(take_snapshot, self.api), _REST_SECONDS)).value
+        take = partial(take_snapshot, self.api)
+        return (await self._snapshots.get("", take, _REST_SECONDS, fresh=fresh)).value
 
     async def rest(self) -> float:
         """The seconds for which a reading is handed out again."""

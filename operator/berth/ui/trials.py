@@ -81,7 +81,8 @@ class Trials:
         """From the whole cluster; else an Inquiry's answer; else what is published."""
         source, api = self._source, self._source.api
         try:
-            snapshot = await source.snapshot()
+            # It is asked when the workload has just changed.
+            snapshot = await source.snapshot(fresh=True)
         except NotAllowed:
             pass
         else:

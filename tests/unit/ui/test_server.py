@@ -159,7 +159,7 @@ def test_a_port_that_is_taken_is_named():
         asyncio.run(run())
 
 
-def test_pages_share_a_reading_and_a_failure_is_not_kept():
+def test_pages_share_a_reading_unless_it_failed_or_is_too_old():
     outcomes = [BerthError("lost"), "first", "second"]
 
     async def read():
@@ -172,9 +172,10 @@ def test_pages_share_a_reading_and_a_failure_is_not_kept():
         with pytest.raises(BerthError):
             await get()
         together = await asyncio.gather(get(), get())
-        return [each.value for each in (*together, await get())]
+        together += [await get(), *await asyncio.gather(get(fresh=True), get(fresh=True))]
+        return [each.value for each in together]
 
-    assert asyncio.run(run()) == ["first"] * 3
+    assert asyncio.run(run()) == ["first"] * 3 + ["second"] * 2
 
 
 @pytest.mark.parametrize(("unread", "seconds"), [((), 1), (("nodes",), 10)])
