@@ -80,15 +80,17 @@ class Allocate(Action):
 
     def _take_turn(self, unit: Unit, assembly: Assembly, now: float) -> Sequence[Decision]:
         core, placed = self.core, self.core.cluster.pods
-        members = (*assembly.pods, *(pod for pod, _ in assembly.unable))
+        members = [*assembly.pods, *(pod for pod, _ in assembly.unable)] if assembly.unable else assembly.pods
         held = {pod.uid: placed[pod.uid] for pod in members if pod.uid in placed}
         if (
-            not held
+            unit.is_group
+            and not held
             and isinstance(assembly.outcome, Gang)
             and bind_in_slices(core, unit.key, assembly.outcome)
         ):
             return []
-        had = self._room_of(unit, held) if isinstance(assembly.outcome, Gang) else []
+        may_have_room = isinstance(assembly.outcome, Gang) and (held or unit.is_group)
+        had = self._room_of(unit, held) if may_have_room else []
         for uid in held:
             core.cluster.drop(uid)
         if isinstance(gang := assembly.outcome, Rejection):
@@ -144,6 +146,8 @@ class Allocate(Action):
         core, placeholders = self.core, self.core.queues.placeholders
         if not held and (seat := core.moves.seat_for(gang)):
             return self._on_seat_of_move(gang, seat, now)
+        if not (held or gang.groups):
+            return self._place(gang, {}, now)
         needed = ((key, core.catalog.get(Needed, key)) for key in gang.groups)
         to_come = {(key, each.pod.role) for key, job in needed if job for each in job.pod_sets if each.later}
         to_come -= {(pod.group, pod.role) for pod in gang.pods if pod.stand_in}
@@ -243,8 +247,9 @@ class Allocate(Action):
 
     def _bind(self, seated: list[Pod], now: float) -> list[Bind]:
         core = self.core
-        core.hold(structs.replace(pod, started=now) for pod in seated if pod.stand_in)
-        seated = [pod for pod in seated if not pod.stand_in]
+        if stand_ins := [pod for pod in seated if pod.stand_in]:
+            core.hold(structs.replace(pod, started=now) for pod in stand_ins)
+            seated = [pod for pod in seated if not pod.stand_in]
         core.assume(seated)
         core.changes.room_taken()
         if not (
@@ -253,7 +258,9 @@ class Allocate(Action):
         ):
             return [Bind(tuple(seated))]
         # Between quotas, a unit that comes later in this pass may have a right to evict it.
-        core.unsent.update(dict.fromkeys((pod.uid for pod in seated), (next(self._serials), now)))
+        kept = next(self._serials), now
+        for pod in seated:
+            core.unsent[pod.uid] = kept
         return []
 
     def _make_room(

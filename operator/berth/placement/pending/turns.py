@@ -58,6 +58,7 @@ class Ranking:
     def __init__(self, cluster: Cluster, waiting: WaitingPods) -> None:
         self._cluster = cluster
         self._waiting = waiting
+        self._past = cluster.ledger(PastBorrowing)
         # What the job asks that stands for all queues.
         self.for_queues: Demand = ()
         self._errors: dict[str, Exception] = {}
@@ -83,6 +84,8 @@ class Ranking:
     def _demand(self, unit: Unit) -> Demand:
         if unit.key == QUEUES:
             return self.for_queues
+        if not unit.is_group and (pod := self._waiting.pods.get(unit.key)):
+            return [(pod, 1)]
         group = self._cluster.catalog.get(Group, unit.key)
         if group and not group.announced and len(waiting := self._waiting.of(unit.key)) > _FEW_PODS:
             needs = places(unit.key, needs_of(self._cluster, group))
@@ -106,15 +109,16 @@ class Ranking:
             self._tree, self._common = usage.tree, quotas[:-1]
         while self._common and quotas[: len(self._common)] != self._common:
             self._common = self._common[:-1]
-        ask = least_ask(self._cluster, demand)
-        past = self._cluster.ledger(PastBorrowing)
-        path = [
-            (
-                borrows := not usage.is_owed(each.name, ask),
-                borrows and past.share(each.name),
-                depth >= len(self._common) and usage.share(each.name),
+        ask, past, common, path = least_ask(self._cluster, demand), self._past, len(self._common), []
+        for depth, quota in enumerate(quotas):
+            borrows = not usage.is_owed(quota.name, ask)
+            path.append(
+                (borrows, borrows and past.share(quota.name), depth >= common and usage.share(quota.name))
             )
-            for depth, each in enumerate(quotas)
-        ]
-        right = Right(lane, is_guaranteed(self._cluster, demand), -head.inverse_priority)
+        # What borrows at its least charge does so on any card, unless the card decides what is judged.
+        by_sums = not (usage.tree.models or usage.tree.promised_instances) and len(demand) == 1
+        surely_borrows = borrows and by_sums and not demand[0][0].shape.claims
+        right = Right(
+            lane, not surely_borrows and is_guaranteed(self._cluster, demand), -head.inverse_priority
+        )
         return head.new, *right.rank[:2], path, head
