@@ -10,6 +10,7 @@ from berth.placement.fit.pod import SeatFinder
 from berth.placement.fit.sketch import sketch
 from berth.placement.fit.slices import cut
 from berth.placement.gangs.gang import SLICE, Gang
+from berth.placement.gangs.groups import at_minimum
 from berth.placement.model import Pod
 from berth.placement.preemption.idle import likeness_to_idle
 from berth.placement.preemption.options import AttemptOptions, NeedsEviction
@@ -22,6 +23,7 @@ from berth.placement.quotas.tree import tree_of
 from berth.placement.quotas.usage import Usage
 from berth.placement.rejections import Rejection
 from berth.placement.reservations.reservations import Reservations
+from berth.placement.reservations.runtimes import declared_runtime
 from berth.placement.rules.agents import awaited_agent
 from berth.placement.state.cluster import Cluster
 from berth.placement.tiers.occupancy import Occupancy
@@ -166,8 +168,12 @@ def _attempt_anywhere(finder: SeatFinder, gang: Gang, given: AttemptOptions) -> 
 def signature(finder: SeatFinder, gang: Gang) -> Hashable | None:
     """Equal for gangs that `attempt` would turn down alike, so that one answer serves them all."""
     pod = gang.pods[0]
-    if gang.groups or gang.shunned or pod.nominated_node:
+    if gang.shunned or pod.nominated_node:
         return None
+    # Of a group's pods only those beyond its minimum, as in a sweep, take their turns alone.
+    if gang.groups and (len(gang.pods) > 1 or not at_minimum(finder.cluster, pod.group)):
+        return None
+    in_group = (pod.group, pod.role, declared_runtime(pod)) if gang.groups else None
     in_tiers = signature_in_tiers(finder.cluster, pod)
     as_to_idle = likeness_to_idle(finder.cluster.catalog, pod)
-    return finder.signature(pod), pod.namespace, pod.priority, pod.preempts, in_tiers, as_to_idle
+    return finder.signature(pod), pod.namespace, pod.priority, pod.preempts, in_tiers, as_to_idle, in_group

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from berth.placement.fit.pod import SeatFinder
 from berth.placement.gangs.gang import Gang
+from berth.placement.gangs.groups import Group
 from berth.placement.model.dra import ResourceClaim
 from berth.placement.model.timers import Timers
 from berth.placement.pending.classes import EquivalenceClass
@@ -109,7 +110,9 @@ class Backlog:
                 self._ready.rerank()
             for alike in list(self._by_topic.get(topic, ())):
                 # A changed object, such as a policy, may tell apart units that were alike.
-                self._wake(alike, whole=not isinstance(topic, Change))
+                # Their own group, which has news at each bind of a sweep, can't.
+                own_group = len(alike.members) > 1 and isinstance(topic, tuple) and topic[0] is Group
+                self._wake(alike, whole=not (own_group or isinstance(topic, Change)))
 
     def wake_all(self) -> None:
         """Also sorts the units into their lanes anew."""

@@ -270,3 +270,12 @@ def test_a_job_takes_up_its_seats_in_slices_after_a_restart():
     core = cluster(NODES + 3).submit("g", SIZE, cpu=1)
     again = after_a_restart(core).scheduler.cluster.pods.values()
     assert sorted(pod.node for pod in again) == sorted(pod.node for pod in core.seats())
+
+
+def test_a_sweep_s_pod_that_ends_costs_a_few_tries_however_many_wait():
+    pods = (a_pod(f"s-{n}", group="s", cpu=PER_NODE // 2) for n in range(100))
+    core = cluster(1).schedule(a_group("s", 1), *pods).finish("s-0")
+    for _ in range(10):
+        core.steps(1)
+    assert core.scheduler.step(core.now) is None
+    assert [n for n in range(100) if core.node_of(f"s-{n}")] == [0, 1, 2]
