@@ -26,4 +26,4 @@ def shared_data():
 @pytest.fixture
 def no_estimates(monkeypatch):
     """For long histories that read no estimate, and would spend much of their time on them."""
-    monkeypatch.setattr("berth.placement.queues.estimates.Estimator.steps", lambda _: iter(()))
+    monkeypatch.setattr("berth.placement.queues.estimates.Estimator.steps", lambda *_: iter(()))

@@ -7,7 +7,18 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 
 from benchmarks.report import Figure, exit_with, show
-from benchmarks.speed import backlog, behind, claims, core, footprint, latency, queues, steps, throughput
+from benchmarks.speed import (
+    backlog,
+    behind,
+    claims,
+    core,
+    footprint,
+    latency,
+    queues,
+    releases,
+    steps,
+    throughput,
+)
 
 PARTS: dict[str, tuple[str, Callable[[int, float], Iterator[Figure]]]] = {
     "throughput": ("1,000 nodes and 5,000 waiting pods", throughput.measure),
@@ -18,6 +29,7 @@ PARTS: dict[str, tuple[str, Callable[[int, float], Iterator[Figure]]]] = {
     "core": ("The core alone: 5,000 nodes, 40,000 GPUs, 150,000 pods", core.measure),
     "backlog": ("The core's CPU for one unrelated pod ending and one arriving", backlog.measure),
     "queues": ("The same behind queued Jobs, in each whenBlocked mode", queues.measure),
+    "releases": ("400 Jobs run and 600 wait in 4 queues, and one ends", releases.measure),
     "steps": ("The core alone: the lives of jobs of 20,000 pods", steps.measure),
     "footprint": ("The operator: 5,000 nodes and 150,000 pods", footprint.measure),
 }

@@ -111,18 +111,30 @@ def stored(fill: Callable[[Live], Awaitable[None]]) -> Iterator[Stored]:
         yield Stored(directory, fill)
 
 
+def on_fresh_cluster(measure: Callable[[Live], Awaitable[dict[str, float]]]) -> dict[str, float]:
+    """With simulated kubelets, so that pods run."""
+    found: dict[str, float] = {}
+
+    async def act(live: Live) -> None:
+        found.update(await measure(live))
+
+    with _scratch() as directory:
+        _run(directory, act, kubelets=True)
+    return found
+
+
 @contextmanager
 def _scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="berth-bench-") as directory:
         yield Path(directory)
 
 
-def _run(directory: Path, act: Callable[[Live], Awaitable[None]]) -> None:
+def _run(directory: Path, act: Callable[[Live], Awaitable[None]], *, kubelets: bool = False) -> None:
     async def connected(sandbox: Sandbox) -> None:
         async with connect(Target(sandbox.plane.kubeconfig)) as api:
             await act(Live(sandbox, api))
 
-    with run_sandbox(directory, kubelets=False, operator=False) as sandbox:
+    with run_sandbox(directory, kubelets=kubelets, operator=False) as sandbox:
         asyncio.run(connected(sandbox))
         # Killed, it could lose its last writes, since it doesn't sync them.
         sandbox.plane.api_server.kill()

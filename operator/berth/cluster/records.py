@@ -46,11 +46,16 @@ def spec_digest(spec: Model) -> str:
     return hashlib.sha256(stated.encode()).hexdigest()[:16]
 
 
-def read_record(kind: Kind[SpecT, Any], body: Mapping[str, Any]) -> Record[SpecT]:
+def read_record(
+    kind: Kind[SpecT, Any], body: Mapping[str, Any], earlier: Record[SpecT] | None = None
+) -> Record[SpecT]:
+    """Most news is of status alone, and the spec of an `earlier` record then needs no second check."""
     metadata = body["metadata"]
     spec, problem = None, None
+    if earlier and (earlier.uid, earlier.generation) == (metadata.get("uid"), metadata.get("generation")):
+        spec = earlier.spec
     try:
-        spec = parse_spec(kind.spec, body.get("spec"))
+        spec = spec or parse_spec(kind.spec, body.get("spec"))
     except InvalidField as error:
         problem = error.kept()
     annotations = metadata.get("annotations") or {}

@@ -17,6 +17,7 @@ from berth.cluster.records import Record, Records, read_record
 from berth.cluster.status import write_status
 from berth.cluster.watch import list_all
 from berth.handlers.base import KindHandler
+from berth.placement.model import key_of
 
 _NAME = "Berth's kinds"
 # Kopf can lose the last object of a kind without any event, so the lists are also checked this often.
@@ -71,9 +72,15 @@ class OwnKinds:
     def records(self, kind: Kind[SpecT, Any]) -> Mapping[str, Record[SpecT]]:
         return self._records[kind.kind].all
 
+    def known(self, kind: Kind[Any, Any], body: Mapping[str, Any]) -> Record[Any] | None:
+        """The latest record under that object's name. Kopf's thread may ask too."""
+        metadata = body["metadata"]
+        namespace = metadata.get("namespace", "") if kind.namespaced else ""
+        return self.records(kind).get(key_of(namespace, metadata["name"]))
+
     def stored(self, kind: Kind[Any, Any], body: Json) -> None:
         """Take the answer to a write of Berth's own, after which the echo of an older one changes nothing."""
-        self.deliver(kind, read_record(kind, body), "MODIFIED")
+        self.deliver(kind, read_record(kind, body, self.known(kind, body)), "MODIFIED")
 
     def publish_later(self, value: type, key: str, *, urgent: bool = False) -> None:
         if (handler := self._handlers.get(value)) and key in self._records[handler.kind.kind].all:

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -19,13 +19,14 @@ from berth.errors import BerthError
 
 # Gets the kind, the record and the event's type, which is None for an object from a list.
 Deliver = Callable[[Kind[Any, Any], Record[Any], str | None], None]
+Known = Callable[[Kind[Any, Any], Mapping[str, Any]], Record[Any] | None]
 
 
-async def run_kopf(target: Target, deliver: Deliver) -> None:
+async def run_kopf(target: Target, deliver: Deliver, known: Known) -> None:
     """Only `on.event` is used: Kopf's other handlers would add annotations and finalizers."""
     registry = kopf.OperatorRegistry()
     for kind in KINDS:
-        _register(registry, kind, deliver)
+        _register(registry, kind, deliver, known)
     async with connect(target) as api:
 
         @kopf.on.login(registry=registry)
@@ -57,10 +58,17 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("OS signals are ignored")
 
 
-def _register(registry: kopf.OperatorRegistry, kind: Kind[Any, Any], deliver: Deliver) -> None:
-    @kopf.on.event(names.GROUP, names.VERSION, kind.plural, id=kind.plural, registry=registry)
+def _register(registry: kopf.OperatorRegistry, kind: Kind[Any, Any], deliver: Deliver, known: Known) -> None:
+    def is_no_echo(event: kopf.RawEvent, **_: Any) -> bool:
+        """Berth has taken the answer to its own write already."""
+        record = known(kind, event["object"]) if event["type"] == "MODIFIED" else None
+        return record is None or str(record.version) != event["object"]["metadata"].get("resourceVersion")
+
+    @kopf.on.event(
+        names.GROUP, names.VERSION, kind.plural, id=kind.plural, registry=registry, when=is_no_echo
+    )
     async def handle(event: kopf.RawEvent, **_: Any) -> None:
-        deliver(kind, read_record(kind, event["object"]), event["type"])
+        deliver(kind, read_record(kind, event["object"], known(kind, event["object"])), event["type"])
 
 
 def _session(api: Api) -> aiohttp.ClientSession:

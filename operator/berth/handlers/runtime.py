@@ -270,7 +270,7 @@ class _Operator:
             Watches(self._wiring, claims).run(),
             rollback.run(),
             rivals.run(),
-            on_own_loop("kopf", partial(run_kopf, options.target, deliver)),
+            on_own_loop("kopf", partial(run_kopf, options.target, deliver, self._kinds.known)),
             self._kinds.keep_listed(),
             self._kinds.express.run(),
             self._binder.run(),

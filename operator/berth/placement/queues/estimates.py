@@ -40,6 +40,7 @@ _COPIED_IN_A_STEP = 64
 # Each of these many placed pods makes a review cost one unit more.
 _PODS_IN_A_UNIT = 2000
 _EFFORT_IN_A_UNIT = 100
+_FEWEST_STARTS = 4
 
 
 class Start(NamedTuple):
@@ -63,7 +64,9 @@ class Estimator:
     ) -> None:
         """A ticket that raises gets no start, and its exception is added to `errors`."""
         self.starts: dict[str, Start] = {}
-        self.work = 0.0
+        self.work = self.work_to_copy = 0.0
+        # The time that it had reached, if it stopped for having done `enough` work.
+        self.stopped_at: float | None = None
         # By then some of the work that it counts on has either ended or proved it wrong.
         self.expires = math.inf
         live, self._given, self._errors = finder.cluster, given, errors
@@ -88,16 +91,19 @@ class Estimator:
         # The large jobs for which slices have failed.
         self._unsliced: set[str] = set()
 
-    def steps(self) -> Iterator[None]:
+    def steps(self, enough: float = math.inf) -> Iterator[None]:
         """Each step is one slice of a review at most. `starts` fills in the order of time."""
         if not self._tickets:
             return
         yield from self._copy()
-        limit = self.work + _MOST_WORK
+        self.work_to_copy, limit = self.work, self.work + _MOST_WORK
         self._endings = [each for each in self._endings if each.key not in self._tickets]
         self._go_to(self._time)
         effort = Effort(self._cluster)
         while self._tickets and self.work < limit and self._time < math.inf:
+            if self.work - self.work_to_copy >= enough and len(self.starts) >= _FEWEST_STARTS:
+                self.stopped_at = self._time
+                return
             given = replace(self._given, now=self._time, may_slice=self._may_slice)
             review = Review(self._finder, self._feasibility, self._findings, given, current := effort)
             try:
@@ -113,6 +119,9 @@ class Estimator:
                 self._remove([each for each in self._cluster.pods.values() if each.group == ticket.key])
             self.work += max(1 + len(self._cluster.pods) / _PODS_IN_A_UNIT, current.spent / _EFFORT_IN_A_UNIT)
             yield
+
+    def still_waits(self, key: str) -> bool:
+        return key in self._tickets
 
     def _copy(self) -> Iterator[None]:
         cluster = self._cluster

@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 from berth.placement.queues.estimates import Estimator, Start
 from berth.placement.queues.line import Line
+from berth.placement.queues.starts import TOLERANCE, Starts, has_moved
 from berth.placement.rejections import SET_ASIDE, Rejection
 from berth.placement.state.node_table import NodeTable
 
 _EXACT_POSITIONS = 10
-_TOLERANCE = 0.2
-_LEAST_SHIFT = 60.0
 # With more tickets a forecast takes longer, so it is made less often.
 _TICKETS_A_SECOND = 250
 _TICKETS_A_STEP = 50
-# The same for an estimator's work, which then takes about a tenth of the time.
-_WORK_A_SECOND = 30
+# Each release moves a dozen positions, and each is a write. After many, the next reading waits a little.
+_CHANGES_A_SECOND = 4
+_LONGEST_PAUSE = 10.0
 
 
 class Outlook(NamedTuple):
@@ -53,50 +53,39 @@ class Forecast:
 
     def __init__(self) -> None:
         self.shown: dict[str, Outlook] = {}
-        # Whether the queues have had news since each was last worked out, and when it may be again.
-        self._positions_stale = self._starts_stale = False
-        self._positions_at = self._starts_at = -math.inf
-        self._starts: Mapping[str, Start] = {}
-        self._starts_expire = math.inf
-        self._estimating: tuple[Estimator, Iterator[None]] | None = None
+        self._starts = Starts()
+        # Whether the queues have had news since the positions were last read, and when they may be again.
+        self._positions_stale = False
+        self._positions_at = -math.inf
         self._reading: Iterator[tuple[str, int]] | None = None
         self._read: set[str] = set()
+        self._moves = 0
 
     def note_news(self) -> None:
-        self._positions_stale = self._starts_stale = True
+        self._positions_stale = True
+        self._starts.note_news()
 
     def turn_off(self) -> None:
         """For a scheduler whose status nobody reads."""
-        self._positions_at = self._starts_at = math.inf
+        self._positions_at = math.inf
+        self._starts.turn_off()
 
     def next_due(self) -> float | None:
-        if self._estimating or self._reading:
+        if self._reading:
             return -math.inf
-        due = min(self._positions_at if self._positions_stale else math.inf, self._starts_due())
+        due = min(self._positions_at if self._positions_stale else math.inf, self._starts.next_due())
         return due if due < math.inf else None
-
-    def _starts_due(self) -> float:
-        return self._starts_at if self._starts_stale else max(self._starts_at, self._starts_expire)
 
     def advance(
         self, estimate: Callable[[], Estimator], read: Callable[[], Iterator[tuple[str, int]]], now: float
     ) -> list[str]:
         """Returns the keys whose outlook has changed."""
         if self._reading is None:
-            if self._estimating is None and now >= self._starts_due():
-                # First, so that an exception can't recur at once.
-                self._starts, self._starts_stale, self._starts_expire = {}, False, math.inf
-                self._positions_stale, self._starts_at = True, now + 1
-                estimator = estimate()
-                self._estimating = estimator, estimator.steps()
-            if self._estimating:
-                estimator, steps = self._estimating
-                for _ in steps:
+            if now >= self._starts.next_due():
+                self._positions_stale = True
+                if not self._starts.advance(estimate, now):
                     return []
-                self._estimating, self._starts = None, estimator.starts
-                self._starts_at = now + max(1, estimator.work / _WORK_A_SECOND)
-                self._starts_expire = estimator.expires if estimator.starts else math.inf
-            self._positions_stale, self._read = False, set()
+            self._positions_stale, self._read, self._moves = False, set(), 0
             self._reading = read()
         return self._show(dict(islice(self._reading, _TICKETS_A_STEP)), now)
 
@@ -104,12 +93,14 @@ class Forecast:
         self._read |= batch.keys()
         changed = []
         for key, position in batch.items():
-            fresh = outlook_at(position, self._starts.get(key))
+            fresh = outlook_at(position, self._starts.known.get(key))
             if _is_well_off(self.shown.get(key, Outlook()), fresh, now):
+                self._moves += key in self.shown
                 self.shown[key] = fresh
                 changed.append(key)
         if len(batch) < _TICKETS_A_STEP:
-            self._reading, self._positions_at = None, now + max(1, len(self._read) / _TICKETS_A_SECOND)
+            pause = min(_LONGEST_PAUSE, self._moves / _CHANGES_A_SECOND)
+            self._reading, self._positions_at = None, now + max(1, pause, len(self._read) / _TICKETS_A_SECOND)
             for key in self.shown.keys() - self._read:
                 del self.shown[key]
                 changed.append(key)
@@ -119,9 +110,9 @@ class Forecast:
 def _is_well_off(shown: Outlook, fresh: Outlook, now: float) -> bool:
     if shown.position is None or fresh.position is None or (shown.start is None) != (fresh.start is None):
         return shown != fresh
-    slack = 0 if fresh.position <= _EXACT_POSITIONS else _TOLERANCE * fresh.position
+    slack = 0 if fresh.position <= _EXACT_POSITIONS else TOLERANCE * fresh.position
     if abs(shown.position - fresh.position) > slack or shown.predicted != fresh.predicted:
         return True
     if shown.start is None or fresh.start is None:
         return False
-    return abs(shown.start - fresh.start) > max(_LEAST_SHIFT, _TOLERANCE * (fresh.start - now))
+    return has_moved(shown.start, fresh.start, now)

@@ -1,6 +1,7 @@
 """The jobs that went ahead of a head on their declared time, and are sent back for running past it."""
 
 from collections.abc import Mapping
+from itertools import takewhile
 
 from berth.placement.gangs.groups import Deleted, Group, Members, is_spare, progress_of
 from berth.placement.model import Pod
@@ -23,7 +24,7 @@ def overrunners(
     cluster: Cluster, planner: Planner, head: Ticket, lines: Mapping[str, Line], given: AttemptOptions
 ) -> tuple[list[str], list[Pod]] | None:
     """The fewest without which the head would start, and its seats then."""
-    due = [each for each in planner.endings if each.end <= given.now]
+    due = list(takewhile(lambda each: each.end <= given.now, planner.endings))
     leaving = [each for each in due if next(iter(each.pods.values())).leaving]
     late: list[Ending] = []
     for each in due:

@@ -67,7 +67,8 @@ class Planner:
         past = self._cluster.catalog.get(PastRuns, ticket.group.queue)
         self._predicts_until = past.trusted_until(int(ticket.created)) if past else -math.inf
         self._predicts = now < self._predicts_until
-        self.endings = [each for each in to_end.in_order(predicts=self._predicts) if each.key != ticket.key]
+        self.endings = to_end.of_others(ticket.key, predicts=self._predicts)
+        self.next_overrun = to_end.next_overrun(predicts=self._predicts)
 
     def reserve(self, known: Reservation | None, retry_at: float | None) -> Reservation | None:
         """None if the job wouldn't fit even with all that is expected to end gone.
@@ -174,7 +175,9 @@ class Planner:
         """Each trial takes all that it awaits off the cluster, so the likeliest counts are tried first."""
         ahead, last = self._cluster.ledger(Reservations).active, len(self.endings)
         guess = (self._fewest_by_count(ahead) or fewest) if ahead else fewest
-        hints = [fewest] * (guess == fewest or self._may_pass(ahead, fewest)) + [guess - 1, guess]
+        if guess > fewest and not self._may_pass(ahead, fewest):
+            fewest = guess
+        hints = [fewest, guess - 1, guess]
         if known:
             before = sum(each.key in known.awaited for each in self.endings)
             hints += [before - 1, before]
@@ -197,7 +200,7 @@ class Planner:
         """Whether it might use reserved room then: by a guarantee, or by ending in time."""
         end = self._time_after(count) + (self._ticket.runtime or math.inf)
         in_time = any(each.predicts or end <= each.start < math.inf for each in ahead)
-        return in_time or bool(self._cluster.ledger(Usage).tree.governed)
+        return in_time or self._predicts or bool(self._cluster.ledger(Usage).tree.governed)
 
     def _starts_after(self, known: Reservation, count: int) -> bool:
         return known.start == self._time_after(count) and (

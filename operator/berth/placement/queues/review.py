@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from berth.placement.attempt import AttemptOptions
 from berth.placement.fit.pod import SeatFinder
-from berth.placement.gangs.groups import Deleted, Members, progress_of
+from berth.placement.gangs.groups import Deleted, Members
 from berth.placement.model import Pod
 from berth.placement.model.queues import Queue, WhenBlocked
 from berth.placement.pending.findings import Findings
@@ -88,6 +88,8 @@ class Review:
             outcome = self._for_holders() or self._within_guarantees() or self._look(lines)
             if isinstance(outcome, Fits | InSlices):
                 reservations.kept.pop(outcome.ticket.key, None)
+                # With sums from before this release, all like jobs behind it would be looked at.
+                self._findings.room.clear()
             if outcome is None or isinstance(outcome, Fits | InSlices):
                 ahead = {each.key: each for each in reservations.active}
                 self._findings.planned -= reservations.kept.keys() - ahead.keys()
@@ -310,12 +312,7 @@ class Review:
                 reservations.kept.pop(ticket.key, None)
                 if reservation is not None:
                     reservations.keep(reservation)
-            ahead = (
-                each.end
-                for each in planner.endings
-                if each.end > self._now and progress_of(self._cluster.catalog, each.key).backfilled
-            )
-            self._findings.next_overrun = next(ahead, math.inf)
+            self._findings.next_overrun = planner.next_overrun
             if found := overrunners(self._cluster, planner, ticket, self._lines, self._given):
                 return Overrun(ticket, *found)
         if self._findings.next_overrun > self._now:

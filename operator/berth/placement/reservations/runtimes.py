@@ -100,34 +100,52 @@ class ExpectedEnds(Ledger):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(cluster)
         self._units: dict[str, dict[str, Pod]] = {}
+        # The endings of released jobs, which stand until their pods or their objects change.
+        self._known: dict[str, Ending] = {}
+        cluster.catalog.observers.append(self._note)
+
+    def _note(self, kind: type, key: str) -> None:
+        if kind is Queue:
+            self._known.clear()
+        self._known.pop(key, None)
 
     def add(self, pod: Pod, node: NodeState) -> None:
         if pod.leaving or pod.group or names.EXPECTED_RUNTIME in pod.annotations:
-            self._units.setdefault(unit_of(pod), {})[pod.uid] = pod
+            self._units.setdefault(key := unit_of(pod), {})[pod.uid] = pod
+            self._known.pop(key, None)
 
     def remove(self, pod: Pod, node: NodeState) -> None:
         if (pods := self._units.get(key := unit_of(pod))) and pods.pop(pod.uid, None) and not pods:
             del self._units[key]
+        self._known.pop(key, None)
 
     def in_order(self, now: float, *, predicts: bool = False) -> list[Ending]:
         """Soonest first, and last the jobs from queues whose time is unknown, oldest first."""
         # The end of a maintenance window frees room too, though it has no pods.
         ends = {each.end for each in self.cluster.catalog.all(Window).values() if each.end > now}
         found = [Ending(end, 0, f"maintenance@{end}", {}) for end in ends]
+        predicts = predicts and bool(self.cluster.catalog.all(PastRuns))
         for key, pods in self._units.items():
-            pod = next(iter(pods.values()))
-            end, since = (
-                expected_end(self.cluster, pod, now),
-                progress_of(self.cluster.catalog, key).admitted_at,
-            )
-            group = self.cluster.catalog.get(Group, key)
-            serves = group and group.replica and group.replica.serves
-            likely = predicted_end(self.cluster.catalog, pod, now) if predicts else math.inf
-            if likely < end:
-                found.append(Ending(likely, since or 0, key, dict(pods), predicted=True))
-            elif end < math.inf or (since is not None and not serves):
-                found.append(Ending(max(end, now), since or 0, key, dict(pods)))
-        return sorted(found, key=lambda each: each[:3])
+            ending = None if predicts else self._known.get(key)
+            if ending is None or ending.end <= now:
+                ending = self._ending(key, pods, now, predicts=predicts)
+            if ending:
+                found.append(ending)
+        # Keys differ, so no comparison reaches the pods.
+        return sorted(found)
+
+    def _ending(self, key: str, pods: Mapping[str, Pod], now: float, *, predicts: bool) -> Ending | None:
+        catalog, pod = self.cluster.catalog, next(iter(pods.values()))
+        end, since = expected_end(self.cluster, pod, now), progress_of(catalog, key).admitted_at
+        group = catalog.get(Group, key)
+        if predicts and (likely := predicted_end(catalog, pod, now)) < end:
+            return Ending(likely, since or 0, key, dict(pods), predicted=True)
+        if end == math.inf and (since is None or (group and group.replica and group.replica.serves)):
+            return None
+        ending = Ending(max(end, now), since or 0, key, dict(pods))
+        if since and end > now and group and group.job:
+            self._known[key] = ending
+        return ending
 
 
 def foreseen_endings(cluster: Cluster, now: float) -> list[Ending]:

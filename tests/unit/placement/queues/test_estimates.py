@@ -3,7 +3,7 @@
 import pytest
 
 from berth.api import names
-from berth.placement.queues import estimates
+from berth.placement.queues import estimates, starts
 from berth.placement.reservations.runtimes import LATE_SECONDS
 from tests.support.core import START
 from tests.support.manifests import a_class, a_node, a_pod, a_queue, a_quota
@@ -114,3 +114,32 @@ def test_a_release_does_not_wait_for_the_estimates():
 
     assert cluster.end("running").released() == ["job-0"]
     assert hours_until(cluster.start("job-0"), "job-1", "job-2") == [1, 2]
+
+
+def a_busy_line(monkeypatch):
+    """Its twelve starts have just been worked out, and for a while only the first four can be again."""
+    monkeypatch.setattr(starts, "_NEAR_WORK", 1)
+    monkeypatch.setattr(starts, "_FAR_WORK_A_SECOND", 0.3)
+    cluster = one_node(1, a_class("urgent", 10)).run("running", gpus=1, spec=lasting("1h"))
+    for number in range(12):
+        cluster.submit(f"job-{number}", gpus=1, spec=lasting("1h"))
+    assert hours_until(cluster, "job-0", "job-11") == [1, 12]
+    return cluster
+
+
+def test_between_whole_estimates_the_further_starts_stand(monkeypatch):
+    cluster = a_busy_line(monkeypatch).submit("last", gpus=1)
+
+    assert hours_until(cluster, "job-0", "job-11", "last") == [1, 12, None]
+    assert cluster.job_status("last")["queuePosition"] == 13
+    assert cluster.scheduler.next_due() < cluster.now + 120
+    assert hours_until(cluster.advance(120), "last") == [13]
+
+
+def test_the_further_starts_are_withdrawn_once_the_nearest_prove_them_wrong(monkeypatch):
+    cluster = a_busy_line(monkeypatch)
+
+    cluster.submit("first", gpus=1, spec=lasting("9h") | {"priorityClassName": "urgent"})
+
+    assert hours_until(cluster, "job-0", "job-11") == [10, None]
+    assert hours_until(cluster.advance(120), "job-11") == [21]

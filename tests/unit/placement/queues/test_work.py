@@ -147,11 +147,11 @@ def test_heads_behind_others_plan_with_a_trial_or_two_each(calls_of):
 
     cluster.scheduler._changes.review_afresh()
     assert reserved(cluster.schedule()) == before
-    assert len(tried) <= 7
+    assert tried == []
 
     after = reserved(cluster.advance(HOUR / 2).end("running-7"))
     assert len({nodes[0] for _, nodes in after.values()}) == 8
-    assert len(tried) <= 7 + 2 * 8
+    assert len(tried) <= 2 * 8
 
 
 def a_long_line():
