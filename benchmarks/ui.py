@@ -83,25 +83,28 @@ def large_snapshot(nodes: int) -> Snapshot:
     return snapshot
 
 
-def _cpu_seconds(page: Any) -> float:
-    """Of all the threads of the page's process."""
+def _metric(page: Any, name: str) -> float:
+    """ProcessTime is the CPU time of all the page's threads, and TaskDuration that of its main one."""
     metrics = page.driver.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
-    return float(next(each["value"] for each in metrics if each["name"] == "ProcessTime"))
+    return float(next(each["value"] for each in metrics if each["name"] == name))
 
 
 def _visit(page: Any, address: str, nodes: int) -> dict[str, float]:
-    page.open(address)
+    page.open("about:blank")
+    page.driver.execute_cdp_cmd("Performance.enable", {"timeDomain": "threadTicks"})
+    page.driver.get(address)
     first = page.driver.execute_async_script(_FIRST_VIEW)
-    page.driver.execute_cdp_cmd("Performance.enable", {})
+    opening = _metric(page, "TaskDuration")
     page.shows(f"{nodes:,}", ".stat")
-    before = _cpu_seconds(page)
+    before = _metric(page, "ProcessTime")
     frames = page.driver.execute_async_script(_SCROLL, _FRAMES, _PIXELS_PER_FRAME)
-    cpu = _cpu_seconds(page) - before
+    cpu = _metric(page, "ProcessTime") - before
     page.run("scrollTo(0, document.body.scrollHeight)")
     page.shows(f"node-{nodes - 1:04}", ".node")
     page.run("scrollTo(0, 0)")
     return {
         "first": first / 1000,
+        "opening": opening,
         "cpu": 1000 * cpu / _FRAMES,
         "median": median(frames),
         "slow": quantiles(frames, n=20)[-1],
@@ -119,6 +122,7 @@ def measure(nodes: int, runs: int) -> Iterator[Figure]:
             with chromium() as page:
                 found = medians([_visit(page, address, nodes) for _ in range(runs)])
     yield Figure("From opening the page until the nodes are drawn", found["first"], "s", at_most=3)
+    yield Figure("Its main thread's CPU time until then", found["opening"], "s")
     yield Figure("A frame while scrolling, median", found["median"], "ms", at_most=20)
     yield Figure("A frame while scrolling, 95th percentile", found["slow"], "ms", at_most=34)
     yield Figure("The page's CPU time for a frame", found["cpu"], "ms")

@@ -9,6 +9,7 @@ from berth.api import names
 from berth.api.inventory import MAX_CARDS
 from berth.api.kinds.fields import ObjectName
 from berth.api.kinds.parsing import value_fault
+from berth.api.text import comma_separated
 from berth.cli.submission import Submission, manifests
 from berth.cli.submit_checks import MOST_PODS, check
 from berth.errors import InvalidField
@@ -54,7 +55,7 @@ def draft(form: Mapping[str, str], target_flags: Sequence[str] = ()) -> Draft:
         workers=_number(given, "workers", MOST_PODS) or 1,
         gpus=_number(given, "gpus", MAX_CARDS) or 0,
         gpu_percent=_number(given, "gpu-percent", 100),
-        models=[each.strip() for each in given["gpu-model"].split(",")] if "gpu-model" in given else (),
+        models=comma_separated(given.get("gpu-model", "")),
         cpu=given.get("cpu"),
         memory=given.get("memory"),
         runtime=given.get("runtime"),

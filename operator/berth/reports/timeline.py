@@ -1,7 +1,6 @@
 """What `berth queue` reports, with each job's run as a span of time."""
 
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
 from http import HTTPStatus
 from typing import Literal
 
@@ -9,6 +8,7 @@ from msgspec import Struct, structs
 
 from berth.api.kinds import POD_GROUP
 from berth.api.quantity import parse_duration
+from berth.api.text import moment_of
 from berth.cluster.client import Api, Json, suppress_status
 from berth.cluster.raw import dig, name_of, namespace_of
 from berth.cluster.records import read_record
@@ -67,8 +67,8 @@ def _span(job: Job, group: Json | None, limit: str | None) -> Span:
     if not job.released:
         start = job.estimated_start.timestamp() if job.estimated_start else None
         return Span(job, "waiting" if job.position else "aside", start, seconds)
-    since = dig(group, "status", "admittedAt")
-    began = datetime.fromisoformat(since).timestamp() if since else None
+    since = moment_of(str(dig(group, "status", "admittedAt", default="")))
+    began = since.timestamp() if since else None
     return Span(job, "backfilled" if job.reason == BACKFILLED else "running", began, seconds)
 
 
