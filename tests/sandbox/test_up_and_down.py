@@ -74,6 +74,7 @@ def test_the_tutorial_and_what_up_prints_work_and_down_removes_it_all(run, envir
     shell = run_script([*printed, documented, "berth defrag"], environment)
 
     assert shell.returncode == 0, shell.stderr
+    assert re.search(r"To see it in a browser: berth ui --kubeconfig \S.*kubeconfig", up.stdout)
     assert re.search(r"h100-1 +Ready", shell.stdout)
     assert "pod/finetune created" in shell.stdout
     assert "pod/brief condition met" in shell.stdout

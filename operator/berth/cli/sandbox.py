@@ -77,9 +77,8 @@ def up(
         f'  export PATH="$PATH":{shlex.quote(str(ensure_binaries(version)))}\n'
         f"  kubectl get nodes\n"
         f"  kubectl apply -f {shlex.quote(str(examples))}\n"
-        f"  berth top\n"
-        f"  berth ui\n\n"
-        f"The last prints an address to open in a browser.\n"
+        f"  berth top\n\n"
+        f"To see it in a browser: berth ui --kubeconfig {shlex.quote(str(place / 'kubeconfig'))}\n"
         f"To remove it: berth sandbox down{where}"
     )
 
