@@ -12,7 +12,8 @@ from berth.placement.rules.base import Filter, Scope
 from berth.placement.rules.registry import Rules, built_in_filters
 from tests.support import dra
 from tests.support.constraints import HOST, ZONE, a_term, away_from, near, spread
-from tests.support.manifests import a_group, a_node, a_pod
+from tests.support.manifests import a_group, a_node, a_pod, a_queue
+from tests.support.queues import lasting
 from tests.support.sleepers import audit_sleepers
 from tests.support.teams import a_team
 
@@ -182,6 +183,17 @@ def test_a_sleeper_whose_quota_has_room_again_says_at_once_that_it_lacks_nodes()
     cluster.delete("Pod", "h0").delete("Pod", "h4").schedule()
 
     assert {cluster.why(f"w{n}").reason for n in range(MANY)} == {"Unschedulable"}
+
+
+def test_sleepers_that_a_reservation_stops_are_tried_when_it_ends_and_not_for_room_elsewhere():
+    cluster = Cluster(a_node("n1", gpus=1), a_node("n2", gpus=4), a_queue("main"))
+    cluster.add(a_pod("small", gpus=1, node="n1"))
+    cluster.run("running", gpus=2, spec=lasting("1h")).submit("head", gpus=4).asleep(pods(gpus=1))
+    assert cluster.why("w0").reason == "RoomReserved"
+
+    assert cluster.delete("Pod", "bystander", "other").schedule().tries == 0
+    assert (cluster.delete("Pod", "small").schedule().node_of("w0"), cluster.tries) == ("n1", 2)
+    assert cluster.describe("head", on_hold=True).schedule().node_of("w1") == "n2"
 
 
 class Closed(Filter):

@@ -12,6 +12,7 @@ from berth.placement.pending.classes import EquivalenceClass
 from berth.placement.pending.lanes import Lanes, Rank, Unit
 from berth.placement.pending.sleepers import Sleepers
 from berth.placement.rejections import Change, Rejection
+from berth.placement.reservations.reservations import Reservation
 
 __all__ = ["Backlog", "Failure", "Unit"]
 
@@ -104,7 +105,7 @@ class Backlog:
 
     def wake(self, *topics: Any) -> None:
         for topic in topics:
-            if isinstance(topic, Change):
+            if isinstance(topic, Change) or topic is Reservation:
                 self.sleepers.note(topic)
             if topic is Change.ROOM:
                 self._ready.rerank()
@@ -176,7 +177,7 @@ class Backlog:
             self._catch_up()
             followed = self.sleepers.add(alike, failure.gang, failure.why, self._now)
             # Others' claims concern it only through their devices, and it has a topic for each of its own.
-            topics -= _CHANGES | {ResourceClaim} if followed else _CHANGES
+            topics -= _CHANGES | {ResourceClaim, Reservation} if followed else _CHANGES
         self._subscribe(alike, topics)
 
     def _subscribe(self, alike: EquivalenceClass, topics: frozenset[Hashable]) -> None:

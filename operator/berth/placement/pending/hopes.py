@@ -30,15 +30,20 @@ from berth.placement.quotas.charges import card_kinds
 from berth.placement.quotas.limits import cheapest_members, least_total
 from berth.placement.quotas.tree import tree_of
 from berth.placement.rejections import Change, Reason, Rejection
+from berth.placement.reservations.reservations import Reservation, Reservations
 from berth.placement.state.node_table import LARGEST, Ints, Mask
 
 # Sleepers whose seats have yet to be counted are taken so many at a time, so that no event finds thousands.
 _BATCH = 64
 # Priorities with a level of their own. Others share a higher one's, which only errs towards hope.
 _MOST_THRESHOLDS = 6
+_FEW_ROWS = 32
+_FOR_ROOM = (Reason.UNSCHEDULABLE, Reason.QUOTA, Reason.RESERVED)
+# These wake the sleepers whose rights may have grown. An arrival does so only where there are no quotas.
+_FOR_RIGHTS = frozenset({Change.ROOM, Change.VICTIMS, Reservation})
 _FLAGS = (
     "_alive", "_evicts", "_takes_cards", "_vague", "_loose", "_over_limit", "_was_within", "_could_evict",
-    "_gained", "_due", "_may_evict", "_soon", "_later", "_awake", "_put_off",
+    "_gained", "_due", "_may_evict", "_soon", "_later", "_awake", "_put_off", "_behind_head", "_may_pass",
 )  # fmt: skip
 
 
@@ -67,6 +72,9 @@ class Hopes:
     # Any freed room may help it; any freed quota may.
     _vague: Mask
     _loose: Mask
+    # A reservation binds it; and since its last try, one may have come to leave it more.
+    _behind_head: Mask
+    _may_pass: Mask
     # It was told that a `max` is in its way.
     _over_limit: Mask
     # As of the last look.
@@ -103,7 +111,7 @@ class Hopes:
             setattr(self, name, np.zeros(0, np.bool_))
         self._threshold: Ints = np.zeros(0, np.int64)
         self._topics: Ints = np.zeros(0, np.int64)
-        # The keys of its required domain, as a number from 1; and the rows whose gains woke such sleepers.
+        # The keys of its required domain, as a number from 1; and the rows whose gains woke any sleeper.
         self._domain: Ints = np.zeros(0, np.int64)
         self._domains: dict[tuple[str, ...], int] = {}
         self._gained_rows: set[int] = set()
@@ -131,8 +139,9 @@ class Hopes:
         self._over_limit[slot], self._was_within[slot] = over, not over
         self._evicts[slot] = all(pod.preempts for pod in gang.pods)
         self._takes_cards[slot] = any(pod.shape.takes_cards for pod in gang.pods)
-        for_room = why.reason in (Reason.UNSCHEDULABLE, Reason.QUOTA) and Budget not in why.wakes
+        for_room = why.reason in _FOR_ROOM and Budget not in why.wakes
         self._vague[slot] = lack.vague or not for_room
+        self._behind_head[slot] = lack.behind_head
         self._loose[slot] = bool(governed) and not has_exact_charge(cluster, gang)
         self._topics[slot] = _bits(why.wakes)
         self._threshold[slot] = threshold = self._threshold_for(gang.priority)
@@ -168,7 +177,7 @@ class Hopes:
         slots: list[int] = lifted.tolist()
         return slots
 
-    def catch_up(self, topics: Collection[Change] = (), *, new_victims: bool = False) -> Stir | None:
+    def catch_up(self, topics: Collection[Hashable] = (), *, new_victims: bool = False) -> Stir | None:
         """With the topics that came up since the last call. Not inside a transaction."""
         news = self._news.read()
         if self._standings.tree is not tree_of(self._cluster.catalog):
@@ -179,19 +188,14 @@ class Hopes:
         self._follow(news)
         self._may_evict |= new_victims
         free, evicting = self._hope(changed=bool(news))
-        self._gained &= free
-        self._gained = self._within_domains(self._gained)
+        self._gained = self._still_gained(self._gained & free)
         self._due &= free
         self._may_evict &= evicting
+        self._may_pass = (self._behind_head if Reservation in topics else self._may_pass) & (free | evicting)
         stirred = self._vague & ((self._topics & _bits(topics)) > 0)
-        # Under quotas nearly every arrival is news to those who may evict, so they wait for `VICTIMS`.
-        if (
-            Change.ROOM in topics
-            or Change.VICTIMS in topics
-            or (topics and not self._standings.tree.governed)
-        ):
-            stirred |= self._may_evict
-        flags = self._soon if Change.ROOM in topics else self._later
+        if not _FOR_RIGHTS.isdisjoint(topics) or (topics and not self._standings.tree.governed):
+            stirred |= self._may_evict | self._may_pass
+        flags = self._soon if Change.ROOM in topics or Reservation in topics else self._later
         flags |= stirred
         self._soon &= free | evicting
         self._later &= free | evicting
@@ -253,6 +257,10 @@ class Hopes:
             pod.group or pod.resource_claims for each in news for pod in (*each.gone, *each.come)
         ):
             self._may_evict[:] = True
+            self._may_pass |= self._behind_head
+        elif gained := {each.node.name for each in news if each.node and (each.gone or each.edited)}:
+            reservations = self._cluster.ledger(Reservations).active
+            self._may_pass |= self._behind_head & any(each.on_nodes.keys() & gained for each in reservations)
 
     def _gain(self, news: NodeNews, before: Room, after: Room, at: int) -> Gain | None:
         if news.node is None or not (news.gone or news.edited):
@@ -316,13 +324,20 @@ class Hopes:
             return wanted
         return min((each for each in self._thresholds if each > wanted), default=LARGEST)
 
+    def _still_gained(self, gained: Mask) -> Mask:
+        """Less those for which others have taken the room that woke them."""
+        if gained.any() and len(self._gained_rows) <= _FEW_ROWS:
+            gained = self._free.has_a_seat_on(np.array(list(self._gained_rows), np.intp), gained)
+        if not gained.any():
+            self._gained_rows.clear()
+            return gained
+        return self._within_domains(gained)
+
     def _within_domains(self, gained: Mask) -> Mask:
         """A gang that must lie in one domain can use a node's gain only in that node's domain."""
         nodes = self._cluster.nodes
         kept: Mask = gained & (self._domain == 0)
-        if not (bound := gained & ~kept).any():
-            self._gained_rows.clear()
-            return kept
+        bound = gained & ~kept
         for keys, number in self._domains.items():
             left, seen = bound & (self._domain == number), ~nodes.present
             for row in self._gained_rows:

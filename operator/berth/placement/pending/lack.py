@@ -17,6 +17,7 @@ from berth.placement.pending.needs import Need
 from berth.placement.pending.sites import ANYWHERE, Sites
 from berth.placement.quotas.charges import depends_on_card
 from berth.placement.quotas.tree import tree_of
+from berth.placement.reservations.reservations import Reservations
 from berth.placement.state.cluster import Cluster
 from berth.placement.tiers.policies import policies_in, policy_of
 
@@ -33,6 +34,8 @@ class Lack(NamedTuple):
     sites: list[int]
     # Something else may stand in its way, which any freed room could change.
     vague: bool
+    # It must keep out of room that is reserved for a queue's head.
+    behind_head: bool
 
 
 def lack_of(finder: SeatFinder, sites: Sites, gang: Gang) -> Lack:
@@ -61,15 +64,18 @@ def lack_of(finder: SeatFinder, sites: Sites, gang: Gang) -> Lack:
         # The members beyond its minimum may all be of this kind.
         seats = max(0, members - (len(gang.pods) - gang.size))
         kinds[kind] = Need(pod.shape.requests, kind[1], site, seats, members)
+    behind_head = any(map(cluster.ledger(Reservations).binding, examples.values()))
+    # What a released job's further pods must leave free is not only on the reserved nodes.
+    vague |= behind_head and any(group.queue for group in gang.groups.values())
     needs = list(kinds.values())
     if len(needs) == 1:
-        return Lack(needs, needs[0].requests, acquired, vague)
+        return Lack(needs, needs[0].requests, acquired, vague, behind_head)
     names = {name for need in needs for name in need.requests}
     grain = {name: math.gcd(*(need.requests.get(name, 0) for need in needs)) or 1 for name in names}
     by_devices = any(needs_devices(cluster.nodes, pod.shape) for pod in examples.values())
     together = _together(needs, gang.size, grain, by_devices=by_devices)
     many = len(needs) > _MOST_KINDS
-    return Lack(together if many else [*needs, *together], grain, acquired, vague or many)
+    return Lack(together if many else [*needs, *together], grain, acquired, vague or many, behind_head)
 
 
 def has_exact_charge(cluster: Cluster, gang: Gang) -> bool:

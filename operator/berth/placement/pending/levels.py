@@ -92,6 +92,14 @@ class Level:
         met[needs.sleeper[asked[short]]] = False
         return met
 
+    def has_a_seat_on(self, rows: Rows, sleepers: Mask) -> Mask:
+        """For any one member."""
+        needs = self._needs
+        asked = (sleepers[needs.sleeper] & (needs.members > 0)).nonzero()[0]
+        met = np.zeros(len(sleepers), np.bool_)
+        met[needs.sleeper[asked[needs.totals(asked, self.room, self.limits, rows) > 0]]] = True
+        return met
+
     def _could_use(self, gain: Gain, some: Rows, copies: Ints) -> Mask:
         """More of a resource is of no use where there was enough for all the members that the node takes."""
         needs = self._needs

@@ -13,7 +13,6 @@ from berth.placement.model import Node, Pod
 from berth.placement.model.namespaces import Namespace
 from berth.placement.pending.news import NodeNews
 from berth.placement.pending.slots import Slots
-from berth.placement.reservations.reservations import Reserved
 from berth.placement.reservations.windows import BeforeMaintenance
 from berth.placement.rules.agents import AgentServes
 from berth.placement.rules.base import Filter
@@ -68,7 +67,7 @@ class _Site:
 class Sites:
     def __init__(self, cluster: Cluster, filters: Sequence[Filter]) -> None:
         self._cluster = cluster
-        self._filters = [*filters, BeforeMaintenance(), Reserved()]
+        self._filters = [*filters, BeforeMaintenance()]
         self._slots = Slots()
         self._sites: dict[int, _Site] = {}
         self._by_key: dict[Hashable, int] = {}

@@ -2,7 +2,7 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from berth.placement.fit.pod import SeatFinder
@@ -37,7 +37,7 @@ class Sleepers:
         # In the order of their last try.
         self._entries: OrderedDict[EquivalenceClass, _Entry] = OrderedDict()
         self._by_slot: dict[int, EquivalenceClass] = {}
-        self._topics: set[Change] = set()
+        self._topics: set[Hashable] = set()
         self._new_victims = False
         self._frees = 0
         self._next_refresh = -math.inf
@@ -54,7 +54,7 @@ class Sleepers:
         if self._hopes is not None:
             self._hopes.first_in_turn.note_turn()
 
-    def note(self, topic: Change) -> None:
+    def note(self, topic: Hashable) -> None:
         if self._hopes is not None:
             self._topics.add(topic)
             self._frees += topic is Change.ROOM
