@@ -33,21 +33,28 @@ from berth.placement.state.node_table import NodeTable
 
 # How long the pods of a job or PodGroup that has gone are expected to follow it.
 _ORPHAN_SECONDS = 60.0
+# A start, or an edit to a queue, unsettles thousands at once.
+_GROUPS_IN_A_STEP = 200
 
 
 class Settle(Action):
     def __init__(self, core: Context) -> None:
         super().__init__(core)
         self._restarts: dict[str, int] = {}
+        # The groups that are left of those that were unsettled together, the next one last.
+        self._round: list[str] = []
 
     def step(self, now: float) -> Sequence[Decision] | None:
         unsettled = self.core.changes.unsettled
         while key := self.core.revisits.pop_due(now) or self.core.queues.back_offs.pop_due(now):
             unsettled.add(key)
         decisions: list[Decision] = []
-        while unsettled:
-            keys = sorted({each for key in unsettled for each in linked(self.core.catalog, key)})
-            unsettled.clear()
+        while unsettled or self._round:
+            if not self._round:
+                self._round = sorted(unsettled, reverse=True)
+                unsettled.clear()
+            batch, self._round[-_GROUPS_IN_A_STEP:] = self._round[-_GROUPS_IN_A_STEP:], []
+            keys = sorted({each for key in batch for each in linked(self.core.catalog, key)})
             # Groups that start together read each other's counts.
             for work in (self._count, self._settle):
                 for key in list(keys):
@@ -56,6 +63,8 @@ class Settle(Action):
                     except Exception as error:
                         keys.remove(key)
                         decisions += self._set_aside(key, error, now)
+            if self._round:
+                return decisions
         self.core.starting = False
         unsettled |= self.core.seats.unfinished
         self.core.seats.unfinished.clear()

@@ -4,7 +4,7 @@ from berth.placement.reservations.reservations import Reservations
 from berth.placement.state.cluster import Cluster
 
 # The unit is one pod put on the cluster or taken off it. A slice takes some tens of milliseconds.
-SLICE = 1500
+SLICE = 1000
 _A_TRIAL = 40
 _TICKETS_IN_A_UNIT = 4
 # So many reservations that count quota, and so every pod, make all work cost as much again.

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from berth.placement.actions import settle
 from berth.placement.decisions import Bind, Release
 from berth.placement.queues import effort, trials
 from berth.placement.queues.lookout import CATCH_UP_SECONDS, Lookout
@@ -173,6 +174,17 @@ def test_a_lone_pod_is_bound_between_the_slices_of_a_long_review(monkeypatch):
     )
     assert bound < 3
     assert released > 8
+
+
+def test_an_edit_to_a_long_queue_is_taken_in_over_several_steps(monkeypatch, calls_of):
+    monkeypatch.setattr(settle, "_GROUPS_IN_A_STEP", 8)
+    cluster = a_long_line().add(a_node("n2"), a_queue("main", whenBlocked="Skip", priority=1))
+    settled = calls_of(settle.Settle, "_settle")
+
+    assert cluster.scheduler.step(cluster.now) == []
+    assert len(settled) == 8
+    assert cluster.schedule().released() == ["running", "last"]
+    assert len({key for _, key, _ in settled}) == 32
 
 
 def test_the_last_in_line_has_its_turn_although_every_slice_begins_afresh(monkeypatch):
