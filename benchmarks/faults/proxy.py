@@ -81,8 +81,10 @@ class Proxy:
 
     async def _serve(self, port: int, request: web.BaseRequest) -> web.StreamResponse:
         lease = "/leases" in request.path
-        with suppress(aiohttp.ClientError, ConnectionError):
-            body = await request.read()
+        with suppress(aiohttp.ClientError, ConnectionError, TimeoutError):
+            # The API server would count from the headers, too.
+            async with asyncio.timeout(float(request.query.get("timeout", "60s").removesuffix("s"))):
+                body = await request.read()
             if request.method != "GET" and not lease and port != self.leader:
                 self.stray_writes.append(f"{request.method} {request.path}")
             if port in self.refusing or (lease and port in self.without_lease):

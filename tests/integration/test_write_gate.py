@@ -1,6 +1,8 @@
 """The client's gate, and the swap that guards the Lease."""
 
 import asyncio
+import time
+from contextlib import suppress
 
 import pytest
 
@@ -26,6 +28,19 @@ def test_a_closed_gate_stops_writes_and_no_reads(bare_kube, passes):
         kube.call(api.create(kube.path("ConfigMap"), MARKER))
 
     assert kube.call(api.get(kube.path("Namespace", kube.namespace)))
+    assert kube.find("ConfigMap", "marker") is None
+
+
+def test_a_write_that_is_frozen_just_past_the_gate_does_not_land_after_its_time(bare_kube):
+    kube, freezes = bare_kube, [1.5, 0]
+
+    def gate():
+        time.sleep(freezes.pop())
+        return 0.2
+
+    with suppress(ApiError, Unreachable):
+        kube.call(kube.api.gated(gate).create(kube.path("ConfigMap"), MARKER))
+
     assert kube.find("ConfigMap", "marker") is None
 
 

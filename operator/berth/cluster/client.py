@@ -131,6 +131,8 @@ class _GatedBody(aiohttp.BytesPayload):
         self._gate = gate
 
     async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        # They start the server's time-out, which then also covers a freeze just after the gate has answered.
+        writer.send_headers()
         self._gate()
         await super().write_with_length(writer, content_length)
 
