@@ -1,6 +1,7 @@
 // Every node and card, by team.
 
 import { address, remember } from "../address.js";
+import { isExport } from "../api.js";
 import { fill, h, percent } from "../dom.js";
 import { follow } from "../follow.js";
 import { empty, field, heading, legend, panel, select, stat, table } from "../parts.js";
@@ -283,9 +284,8 @@ function sums(fleet) {
       "You see the sums",
       h(
         "p",
-        "Nodes and other teams' pods take the ClusterRole berth-reader. Your own work is under ",
-        own,
-        ".",
+        "Nodes and other teams' pods take the ClusterRole berth-reader.",
+        !isExport && [" Your own work is under ", own, "."],
       ),
     ),
   ];
