@@ -8,6 +8,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from berth.api import names
+from berth.api.allocation import Allocation
 from berth.api.maintenance import Window
 from berth.placement.changes import Changes
 from berth.placement.devices.faults import faulty_cards
@@ -299,7 +300,9 @@ class Seats:
         """What a seat from before a restart was for: the like of a member, or else what it took."""
         pods = (*self._cluster.ledger(Members).of(group.key).values(), *self._waiting.of(group.key).values())
         for pod in pods:
-            like = pod.shape.requests == room.requests and not pod.shape.slots
+            # The size of a share is not among its requests.
+            same_shares = not pod.shape.slots or _shares(pod.allocation) == _shares(room.allocation) != []
+            like = pod.shape.requests == room.requests and same_shares
             if pod.role == room.role and (like or not room.requests):
                 return pod.as_template()
         labels = {names.POD_GROUP: group.name, names.ROLE: room.role}
@@ -312,6 +315,11 @@ class Seats:
             labels=labels,
             priority=priority,
         )
+
+
+def _shares(allocation: Allocation | None) -> list[tuple[str, int, int]]:
+    containers = allocation.containers.items() if allocation else ()
+    return sorted((name, card.memory_mib, card.percent) for name, each in containers for card in each.gpus)
 
 
 def _shape_in(room: HeldRoom) -> Shape:

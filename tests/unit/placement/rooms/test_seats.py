@@ -5,7 +5,8 @@ import pytest
 from berth.api import names
 from berth.placement.decisions import Evict
 from berth.placement.model.workloads import PodSet, Workload
-from tests.support.manifests import a_group, a_node, a_pod, a_queue, a_quota
+from tests.support.core import Scenario
+from tests.support.manifests import a_claim, a_group, a_node, a_pod, a_queue, a_quota
 from tests.support.queues import Jobs, a_template, after_a_restart, lasting, one_node
 from tests.support.teams import restarted
 
@@ -266,3 +267,13 @@ def test_a_job_that_loses_a_seat_before_it_starts_waits_a_little_for_another(sec
 
     assert causes(cluster, "train")[1:] == causes_then
     assert bool(cluster.node_of("train-1")) == (not causes_then)
+
+
+def test_a_seat_without_a_job_keeps_its_claim_s_spread_across_a_restart():
+    claim = a_claim("c", memoryPerGPU="1Gi", policy="Spread")
+    core = Scenario(a_node("n1", cards=["16Gi"] * 3), claim, a_group("g", 3))
+    core.schedule(*(a_pod(name, group="g", claim="c") for name in "abc")).schedule()
+    [seat] = (
+        restarted(core.delete("Pod", "c").schedule()).schedule().scheduler.queues.placeholders.of("default/g")
+    )
+    assert (seat.claim, seat.shape.gpu_policy) == ("default/c", "Spread")
