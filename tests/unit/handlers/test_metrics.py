@@ -1,4 +1,6 @@
 import asyncio
+import contextlib
+import http.client
 import json
 import subprocess
 import sys
@@ -12,6 +14,7 @@ from berth.cluster.mirror import Loading
 from berth.handlers.metrics.series import MAX_SERIES, OTHER
 from berth.handlers.metrics.service import Metrics
 from berth.sandbox.nodes import spot_node
+from berth.sandbox.process import free_port
 from tests.support import moves
 from tests.support.agents import an_agent, disabling, reporting, unregistered
 from tests.support.core import Scenario
@@ -246,3 +249,29 @@ warnings.warn("careful")
     assert said["time"].endswith("+00:00")
     assert failed["exception"] == "ValueError: why"
     assert "careful" in warned["message"]
+
+
+def test_the_probes_are_answered_while_the_loop_is_busy_until_it_is_stuck(monkeypatch):
+    port = free_port()
+
+    def status(path):
+        """It blocks the loop, as a long step does."""
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
+        with contextlib.closing(connection), contextlib.suppress(ConnectionRefusedError):
+            connection.request("GET", path)
+            return connection.getresponse().status
+
+    async def probe():
+        metrics = Metrics(Scenario().scheduler, Loading(lambda: None))
+        serving = asyncio.create_task(metrics.serve("127.0.0.1", port))
+        async with asyncio.timeout(20):
+            while status("/readyz") != 200:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        answers = [status("/healthz"), await asyncio.to_thread(status, "/metrics")]
+        monkeypatch.setattr("berth.handlers.metrics.service._STUCK_SECONDS", 0)
+        answers.append(status("/healthz"))
+        serving.cancel()
+        await asyncio.wait([serving])
+        return answers
+
+    assert asyncio.run(probe()) == [200, 200, 503]

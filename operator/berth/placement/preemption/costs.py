@@ -16,6 +16,10 @@ def cost_of(bundles: Sequence[Bundle]) -> Cost:
     return _cost([(each.rank, len(each.pods)) for each in bundles], any(each.straddles for each in bundles))
 
 
+def but_for_share(cost: Cost) -> Cost:
+    return cost[:2] + cost[3:]
+
+
 def _cost(victims: Iterable[tuple[Rank, int]], straddles: bool) -> Cost:
     """Each rank comes with its number of pods."""
     if not (running := [each for each in victims if each[0].running]):

@@ -19,7 +19,7 @@ from berth.placement.gangs.gang import SLICE, Gang, fill
 from berth.placement.gangs.groups import Members, is_spare
 from berth.placement.model import Pod, Seat, Shape
 from berth.placement.preemption.budgets import Budget
-from berth.placement.preemption.costs import Cost, cost_of, least_cost
+from berth.placement.preemption.costs import Cost, but_for_share, cost_of, least_cost
 from berth.placement.preemption.far_members import AllMustGo
 from berth.placement.preemption.idle import REPLACES_IDLE
 from berth.placement.preemption.placed import Placed
@@ -59,6 +59,8 @@ class _Option(NamedTuple):
     state: NodeState
     # Empty until it is tried. Its cost is till then the least that it could be.
     victims: Sequence[Bundle]
+    # Whether they are off the cluster already.
+    taken: bool = False
 
 
 def without_leavers(cluster: Cluster) -> None:
@@ -162,6 +164,7 @@ class _Search:
         self._regretted: list[Bundle] = []
         # Asked with all victims in place, since their own anti-affinity may be what tells nodes apart.
         self._told_apart = {pod.uid for pod in gang.pods if finder.tells_nodes_apart(pod)}
+        self._shortfalls: dict[tuple[NodeState, Shape], tuple[int, Shortfall]] = {}
         # The shapes for which free room has run out once.
         self._short: set[Shape] = set()
 
@@ -270,7 +273,7 @@ class _Search:
         if (best := self._best_option(pod, within, favour)) is None:
             self._note_dead_end()
             return self._finder.best_seat(pod, within, favour)
-        for bundle in best.victims:
+        for bundle in () if best.taken else best.victims:
             self._victims.take(bundle, best.state.name)
         return self._finder.seat_on(pod, best.state.name) or self._finder.explain(pod, within)
 
@@ -288,7 +291,9 @@ class _Search:
             if best.victims:
                 return best
             options = [each for each in options if each is not best]
-            if option := self._cheapest_on(pod, best.state) or next(untried, None):
+            if option := self._cheapest_on(pod, best.state, best.cost) or next(untried, None):
+                if option.taken:
+                    return option
                 options.append(option)
         return None
 
@@ -311,16 +316,24 @@ class _Search:
         for victim in self._victims.candidates():
             if victim.node not in shortfalls:
                 state = states[victim.node]
-                shortfalls[victim.node] = (
-                    Shortfall(state, pod.shape, self._victims.cards_of) if allowed[state.row] else None
-                )
+                shortfalls[victim.node] = self._shortfall(state, pod.shape) if allowed[state.row] else None
             if (shortfall := shortfalls[victim.node]) and shortfall.is_met_with(victim):
                 shortfalls[victim.node] = None
                 yield states[victim.node]
 
-    def _cheapest_on(self, pod: Pod, state: NodeState) -> _Option | None:
+    def _shortfall(self, state: NodeState, shape: Shape) -> Shortfall:
+        """Each member goes through much the same nodes."""
+        stamp, known = self._cluster.nodes.changed_at[state.row], self._shortfalls.get((state, shape))
+        if known is None or known[0] != stamp:
+            known = self._shortfalls[state, shape] = stamp, Shortfall(state, shape, self._victims.cards_of)
+        return known[1].anew()
+
+    def _cheapest_on(self, pod: Pod, state: NodeState, least: Cost = ()) -> _Option | None:
+        """Victims that cost no more than the `least` can't be bettered, and stay off the cluster."""
         candidates = self._victims.among(state.pods.values())
-        first = self._evict_until_it_fits(pod, state, candidates, self._victims.rank)
+        first = self._evict_until_it_fits(pod, state, candidates, self._victims.rank, least=least)
+        if first and first.taken:
+            return first
         if first is None and not self._victims.over_budget and not self._cluster.catalog.all(Quota):
             # Without limits on the whole set, no other order can do better than taking them all.
             return None
@@ -381,10 +394,11 @@ class _Search:
         order: Callable[[Pod], Any],
         *,
         whole: bool = False,
+        least: Cost = (),
     ) -> _Option | None:
         bundles = self._victims.bundles_on(state, candidates, order, whole=whole)
         mine: list[Bundle] = []
-        with self._cluster.transaction():
+        with self._cluster.transaction() as eviction:
             while not mine or self._finder.seat_on(pod, state.name) is None:
                 if (bundle := next(bundles, None)) is None:
                     return None
@@ -401,7 +415,14 @@ class _Search:
                 mine, self._rights.ask_on(state.node)
             ):
                 return None
-        return _Option(cost_of(mine), state, mine)
+            cost = cost_of(mine)
+            # A quota's share falls with each victim. A large gang goes by it as it was before the node's.
+            if cost == least or (
+                self._gang.size >= _LARGE_GANG and but_for_share(cost) == but_for_share(least)
+            ):
+                eviction.commit()
+                return _Option(cost, state, mine, taken=True)
+        return _Option(cost, state, mine)
 
     def _reprieve(self, bundle: Bundle, seated: list[Pod]) -> list[Pod]:
         """Put the victims back if the gang keeps its nodes without them. Returns the gang's seats."""

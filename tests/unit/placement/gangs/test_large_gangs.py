@@ -279,3 +279,10 @@ def test_a_sweep_s_pod_that_ends_costs_a_few_tries_however_many_wait():
         core.steps(1)
     assert core.scheduler.step(core.now) is None
     assert [n for n in range(100) if core.node_of(f"s-{n}")] == [0, 1, 2]
+
+
+def test_a_large_job_s_status_has_an_entry_for_each_node_and_not_for_each_card():
+    nodes = (a_node(f"n{n:02}", cards=["16Gi"] * PER_NODE) for n in range(NODES))
+    core = Stepped(*nodes, a_queue("main")).submit("g", SIZE, gpus=1)
+    assert [room["count"] for room in core.job_status("g")["reservation"]] == [PER_NODE] * NODES
+    assert len(after_a_restart(core).scheduler.cluster.pods) == SIZE
