@@ -27,6 +27,7 @@ _TEAMS = 4
 _HOUR = 3600
 _JOBS_IN_A_BLOCKED_QUEUE = 5
 _ENDINGS = 5
+_QUIET_SECONDS = 10
 _LONGEST_STEP = 0.25
 
 
@@ -75,6 +76,12 @@ class Queued(Backlogged):
         )
         self.scheduler.set_object(Workload, group.key, Workload(pod_sets=(PodSet(pod, members),)))
         self.scheduler.set_object(Group, group.key, group)
+
+    def come_to_rest(self) -> None:
+        """The backlog's first estimates are put off for a second or more, and belong to no event."""
+        while (due := self.scheduler.next_due()) is not None and due < self.now + _QUIET_SECONDS:
+            self.now = max(self.now, due)
+            self.settle()
 
     def end_a_job(self) -> None:
         key = self.running[0].group
@@ -126,7 +133,9 @@ def measure(runs: int, scale: float) -> Iterator[Figure]:
 
         def with_event(size: int, build: partial[Queued], kept: list[Queued]) -> tuple[Backlogged, Event]:
             kept[:] = [bench := build(size)]
-            return bench, unrelated(bench)
+            event = unrelated(bench)
+            bench.come_to_rest()
+            return bench, event
 
         row = Row(f"{title} ({setup})", sizes, partial(with_event, build=partial(build, setup), kept=largest))
         yield from measure_rows([row], runs, scale)
