@@ -231,11 +231,11 @@ class Reservation:
         self._book_use(pod, charge, -1)
         return pool
 
-    def nodes_in_the_way(self, pod: Pod) -> list[str]:
+    def nodes_in_the_way(self, pod: Pod, *, further: bool, claims: bool) -> list[str]:
+        """`further` is for a pod beyond its job's minimum, and `claims` for one that takes DRA devices."""
         asked, on_nodes = _asked(pod).items(), self.on_nodes
-        if further := _is_further(self._cluster, pod):
+        if further:
             on_nodes = {node: self._free_beside(node, wanted) for node, wanted in self._wanted_now.items()}
-        claims = bool(pod.resource_claims) or needs_devices(self._cluster.nodes, pod.shape)
         pins = pod.shape.pinning and pod.shape.pinning.cpu
         return [
             node
@@ -363,7 +363,12 @@ class Reservations(Ledger):
         return [
             each
             for each in self.ahead_of(right)
-            if pod.group not in each.open_to and not better_right(right, each.right_against(right.quota))
+            if not (each.open_to and pod.group in each.open_to)
+            and not (
+                # Nothing else could give it the better right, and this is the quicker test.
+                (right.guaranteed or right.priority > each.priority)
+                and better_right(right, each.right_against(right.quota))
+            )
         ]
 
 
@@ -395,8 +400,12 @@ class Reserved(Filter):
     def passes(self, cluster: Cluster, pod: Pod, rows: Rows) -> Mask:
         states = cluster.nodes.states
         passes = np.ones(cluster.nodes.size, np.bool_)
+        further = _is_further(cluster, pod)
+        claims = bool(pod.resource_claims) or needs_devices(cluster.nodes, pod.shape)
         for reservation in cluster.ledger(Reservations).binding(pod):
-            passes[[states[node].row for node in reservation.nodes_in_the_way(pod) if node in states]] = False
+            for node in reservation.nodes_in_the_way(pod, further=further, claims=claims):
+                if node in states:
+                    passes[states[node].row] = False
         passes[
             [states[node].row for node in cluster.ledger(Reservations).own_nodes or () if node in states]
         ] = True
