@@ -71,10 +71,12 @@ class Stakes:
         """Whether a pod that came has taken reserved room, or is one that a waiting job must be near."""
         if any(self._selectors.matching(self._cluster.catalog, pod) for pod in news.come):
             return True
-        books = (
-            each.on_nodes.get(news.come[0].node) for each in self._cluster.ledger(Reservations).kept.values()
-        )
-        return any(min(left.values()) < 0 for left in books if left)
+        tree, node = self._cluster.ledger(Usage).tree, news.come[0].node
+        quotas = {name for pod in news.come for name in tree.charged_to(pod.namespace)}
+        kept = self._cluster.ledger(Reservations).kept.values()
+        books: list[Mapping[str, int]] = [each.on_nodes[node] for each in kept if node in each.on_nodes]
+        books += [left for each in kept for name, left in each.in_quotas.items() if name in quotas]
+        return any(amount < 0 for left in books for amount in left.values())
 
     def _heads_gaining(self, state: NodeState, free: Floats, freed: Floats, *, by_sums: bool) -> Rows:
         """A job that may reserve or evict sees the node also without some of its pods."""

@@ -122,7 +122,7 @@ def a_history(seed):
         yield cluster.reap().advance(1).schedule()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [*range(6), 161])
 def test_a_review_that_was_spared_would_have_changed_nothing(seed):
     for cluster in a_history(seed):
         before = len(cluster.decisions), {key: start for key, (start, _) in reserved(cluster).items()}
