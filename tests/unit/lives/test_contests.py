@@ -43,7 +43,7 @@ def test_guarantees_are_kept_under_lending_limits():
 
 
 def test_idle_work_makes_way_and_takes_nothing_back():
-    histories = {seed: Idling(seed) for seed in (5, 6, 8, 10, 12, 44, 48, 59, 119)}
+    histories = {seed: Idling(seed) for seed in (5, 6, 8, 10, 12, 44, 48, 59, 119, 220)}
 
     assert {seed: finding for seed, history in histories.items() if (finding := history.run())} == {}
     assert all(history.checks.seen["evicted: Idle"] for history in histories.values())
