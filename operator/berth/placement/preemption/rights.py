@@ -103,7 +103,7 @@ class Rights:
         """The right to evict these pods of one namespace together, for a seat on that node."""
         leaf = self._tree.leaf(victims[0].namespace)
         lowest, priority = min(pod.priority for pod in victims), max(pod.priority for pod in victims)
-        charge = total(self._usage.charges.get(pod.uid, {}) for pod in victims)
+        charge = self._usage.charged(victims)
         if leaf is self.quota or not charge:
             ground = better_right(Right("", False, self._priority), Right("", False, priority))
             return None if node and self._gives_up_guarantee(charge, node) else ground
@@ -185,7 +185,7 @@ class Rights:
 
     def exposed_from(self, own: Sequence[Pod]) -> float | None:
         """When a quota that is owed the like may reclaim these placed pods of the gang's quota, if ever."""
-        charge = total(self._usage.charges.get(pod.uid, {}) for pod in own)
+        charge = self._usage.charged(own)
         if not charge or self.quota.name in self._tree.unsound:
             return None
         if self._usage.is_within(self.quota.name, charge):
@@ -193,7 +193,7 @@ class Rights:
         return self._now if self._is_ripe(own, self.quota) else self.ripe_at
 
     def charge_of(self, placed: Sequence[Pod]) -> Amounts:
-        return total(self._usage.charges.get(pod.uid, {}) for pod in placed)
+        return self._usage.charged(placed)
 
     def ask_on(self, node: Node | None) -> Amounts:
         return self._standings[kinds_on(node)].ask if node and self._standings else {}

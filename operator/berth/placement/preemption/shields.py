@@ -44,7 +44,7 @@ class Shields:
         for pod in sorted(marked, key=lambda pod: (-pod.priority, pod.started, pod.created, pod.name)):
             if (unit := pod.group or pod.uid) not in seen:
                 seen.add(unit)
-                charge = total(usage.charges.get(each.uid, {}) for each in self._shielded_by(pod))
+                charge = usage.charged(self._shielded_by(pod))
                 together = total([taken, charge])
                 if all(
                     together[each] <= usage.floor(quota, each)

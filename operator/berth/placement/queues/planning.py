@@ -12,7 +12,6 @@ from berth.placement.gangs.gang import SLICE
 from berth.placement.model import Pod
 from berth.placement.queues.endings import Endings
 from berth.placement.queues.ticket import Ticket
-from berth.placement.quotas.charges import total
 from berth.placement.quotas.usage import Usage
 from berth.placement.rejections import Rejection
 from berth.placement.reservations.past_runs import PastRuns
@@ -138,7 +137,7 @@ class Planner:
             for pod in each.pods.values()
             if usage.tree.leaf(pod.namespace).name == reservation.quota
         )
-        ended = total(usage.charges.get(pod.uid, {}) for pod in own)
+        ended = usage.charged(own)
         judged = usage.judged(reservation.quota, reservation.charge)
         reservation.guaranteed_at_start = bool(judged) and all(
             usage.surplus(reservation.quota, each) + reservation.charge[each] <= ended.get(each, 0)

@@ -157,7 +157,7 @@ def breach_by_sums(cluster: Cluster, gang: Gang) -> Breach | None:
 def passes_a_limit(cluster: Cluster, placed: Sequence[Pod]) -> bool:
     """Whether a `max` or a lending limit is passed in anything that these pods of one namespace use."""
     usage = cluster.ledger(Usage)
-    charge = total(usage.charges.get(pod.uid, {}) for pod in placed)
+    charge = usage.charged(placed)
     return any(encroachments(usage, placed[0].namespace, charge, counted=True)) or any(
         resource in charge and usage.used[name][resource] > limit
         for name in usage.tree.charged_to(placed[0].namespace)

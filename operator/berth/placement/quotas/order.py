@@ -91,7 +91,7 @@ def is_guaranteed(cluster: Cluster, demand: Demand) -> bool:
 def right_of_placed(cluster: Cluster, pods: Sequence[Pod]) -> Right:
     usage = cluster.ledger(Usage)
     quota = usage.tree.leaf(pods[0].namespace).name
-    charge = total(usage.charges.get(pod.uid, {}) for pod in pods)
+    charge = usage.charged(pods)
     share = usage.share(quota) if usage.tree.governed else 0
     past = cluster.ledger(PastBorrowing).shares_of(pods[0].namespace)
     return Right(quota, usage.is_within(quota, charge), max(pod.priority for pod in pods), share, past)

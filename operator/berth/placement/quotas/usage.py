@@ -1,12 +1,12 @@
 """What each quota uses, and how that stands against its guarantee."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from berth.api import mig, names
 from berth.api.gpu_models import instance_name, is_instance, model_matches
 from berth.placement.model import Node, Pod
-from berth.placement.quotas.charges import card_kinds, charge_of
+from berth.placement.quotas.charges import card_kinds, charge_of, total
 from berth.placement.quotas.tree import tree_of
 from berth.placement.quotas.units import CARD, Amounts, counts_cards, counts_instances, model_of
 from berth.placement.state.cluster import Cluster, Ledger
@@ -77,6 +77,9 @@ class Usage(Ledger):
                 sums = book[name]
                 for resource, amount in charge.items():
                     sums[resource] += sign * amount
+
+    def charged(self, placed: Iterable[Pod]) -> Amounts:
+        return total(self.charges.get(pod.uid, {}) for pod in placed)
 
     def judged(self, name: str, charge: Mapping[str, int]) -> list[str]:
         """The resources of a charge that decide whether it lies within the quota's guarantee.
