@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
-from benchmarks.faults.closures import STALE_SECONDS, Closures
+from benchmarks.faults.closures import STALE_RENEWALS, Closures
 from benchmarks.faults.evictions import EvictionJudge
 from benchmarks.faults.findings import Finding, Promise
 from benchmarks.faults.history import Objects
@@ -85,6 +85,8 @@ class Witness:
         elif kind == "Node":
             self._nodes[name_of(body)] = body
             self._closures.apply(change)
+        elif kind == "Lease":
+            self._closures.renewals += 1
         elif kind == "ResourceSlice":
             self._slices[name_of(body)] = body
         elif kind == "ResourceClaim" and (dig(body, "status", "allocation") or uid in self._allocated):
@@ -130,8 +132,8 @@ class Witness:
         return auditor.audit(nodes, pods, quotas=self.objects.all("ElasticQuota"), devices=self._devices())
 
     def _in_a_window(self, pod: Json, now: float) -> list[str]:
-        _, announced = self._closures.windows.get(pod["spec"]["nodeName"], ("", now))
-        known = now - announced > STALE_SECONDS
+        _, announced = self._closures.windows.get(pod["spec"]["nodeName"], ("", math.inf))
+        known = self._closures.renewals - announced >= STALE_RENEWALS
         return auditor.audit_windows(self._nodes.values(), [(pod, math.inf)], now) if known else []
 
     def _doubts(self, now: float) -> Iterator[Finding]:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from benchmarks.faults import work
+from benchmarks.faults.closures import STALE_RENEWALS
 from benchmarks.faults.findings import Journal, Promise
 from benchmarks.faults.witness import PATIENCE_SECONDS, STARVING_SECONDS, Witness
 from benchmarks.job_lives.judge import Change
@@ -81,6 +82,8 @@ BETWEEN_WAVES = [job(), released(), pod("j-0", 0, **OF_JOB), pod("j-0", 0, phase
 JOB_ENDS = [pod("j-1", 0, phase="Succeeded", **OF_JOB), [job("Complete")]]
 TAKES_ALL = [pod("all", *range(CARDS)), [pod("all", *range(CARDS))]]
 EVICTION = [replica("old", 0), pod("new", team="speech"), [replica("old", 0)], evicted("old")]
+WINDOW = in_maintenance(NODE, NOW, "1h")
+LEASE = {"kind": "Lease", "metadata": {"name": "berth"}}
 CORDONED = NODE | {"spec": {"unschedulable": True}}
 
 BROKEN = {
@@ -90,7 +93,7 @@ BROKEN = {
         Promise.NOT_OVERBOOKED,
         [a_quota("q", namespaces=["vision"], max={names.GPU: 1}), pod("a", 0, 1), [pod("a", 0, 1)]],
     ),
-    "whose maintenance": (Promise.NOT_OVERBOOKED, [in_maintenance(NODE, NOW, "1h"), 11, pod("a", 0)]),
+    "whose maintenance": (Promise.NOT_OVERBOOKED, [WINDOW, *[LEASE] * STALE_RENEWALS, pod("a", 0)]),
     "is partial": (Promise.WHOLE_GANGS, [gang("g", 2, scheduled=1), pod("a", 0, group="g")]),
     "all left 0 GPUs for 1": (Promise.ROOM_KEPT, [*BETWEEN_WAVES, *TAKES_ALL, *JOB_ENDS]),
     "queued again": (Promise.ROOM_KEPT, [*BETWEEN_WAVES, released(False, "Requeued", "RoomLost")]),
@@ -109,6 +112,7 @@ BROKEN = {
     "is not said to be InvalidRequest": (Promise.TRUTH, [pod("misfit-share")]),
 }
 KEPT = {
+    "a window is announced as the API server stalls": [WINDOW, LEASE, 30, pod("a", 0)],
     "a gang is mended": [gang("g", 2, scheduled=2), pod("a", 0, group="g"), 0, 50, pod("b", 1, group="g")],
     "a job's room stays free": [*BETWEEN_WAVES, pod("most", *range(1, CARDS)), *JOB_ENDS],
     "a job's node was drained": [*BETWEEN_WAVES, CORDONED, NODE, *TAKES_ALL, *JOB_ENDS],
