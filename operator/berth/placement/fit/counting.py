@@ -76,9 +76,7 @@ def short_by_count(finder: SeatFinder, gang: Gang, within: Mask | None) -> Rejec
     rows = open_to_any(finder, kinds, within) if len(kinds) > 1 else None
     for resource, least in sorted(least_sums(kinds, gang.size).items()) if rows is not None else ():
         if amounts(nodes, resource)[rows].sum() < least:
-            cause = Cause(
-                "resources", int(within.sum()), f"have too little {resource} left", resource=resource
-            )
+            cause = _short_of(resource, int(within.sum()))
             return Rejection(
                 Reason.UNSCHEDULABLE,
                 describe_need(gang),
@@ -108,11 +106,16 @@ def _once_full(finder: SeatFinder, pod: Pod, room: Ints, within: Mask) -> Reject
     )
 
 
+def _short_of(resource: str, nodes: int) -> Cause:
+    phrase = "have no room for another pod" if resource == "pods" else f"have too little {resource} left"
+    return Cause("resources", nodes, phrase, resource=resource)
+
+
 def _what_runs_out(nodes: NodeTable, shape: Shape, room: Ints) -> Iterator[Cause]:
     rows = np.flatnonzero(room)
     for resource in sorted(shape.requests, key=lambda resource: ("/" not in resource, resource)):
         if (short := nodes.free(resource, rows) // clamp(shape.requests[resource]) <= room[rows]).any():
-            yield Cause("resources", int(short.sum()), f"have too little {resource} left", resource=resource)
+            yield _short_of(resource, int(short.sum()))
             rows = rows[~short]
     if len(rows) and shape.takes_cards:
         yield Cause("gpu-cards", len(rows), "have no room left on their cards", resource=names.GPU)

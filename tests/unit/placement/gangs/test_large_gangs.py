@@ -82,6 +82,13 @@ def test_one_that_counts_show_not_to_fit_seats_nobody_and_starts_when_it_does():
     assert core.schedule(a_node("more", cpu=PER_NODE)).binds() == [SIZE]
 
 
+def test_one_that_lacks_places_for_pods_is_told_so():
+    node = a_node("few", cpu=SIZE)
+    node["status"]["allocatable"]["pods"] = "2"
+    [cause] = cluster(0).schedule(node, *gang()).why("g-0").causes
+    assert (cause.resource, cause.phrase) == ("pods", "have no room for another pod")
+
+
 def cordon(core):
     core.add(core.get("Node", core.seats()[0].node) | {"spec": {"unschedulable": True}})
 
