@@ -210,7 +210,9 @@ class Checks:
         nodes = {pod.node for pod in pods if pod.node and not pod.ended}
         nodes |= {room["node"] for room in status.get("reservation", ())}
         run.nodes |= nodes
-        run.size = {role: min(size, run.size[role]) for role, size in job.sizes().items()}
+        # Pods that restart together are one gang from the moment that they run.
+        grown = members if job.restarts_all else Counter()
+        run.size = {role: min(size, max(run.size[role], grown[role])) for role, size in job.sizes().items()}
         least = {role: min(need.least, run.size[role]) for role, need in needs.items()}
         run.owed = {role: min(count, run.owed[role]) for role, count in least.items()}
         run.whole = all(members[role] >= least[role] for role in needs if not needs[role].later)
