@@ -1,6 +1,6 @@
 """What each change wakes, and which findings it drops. Nothing else wakes a waiter or clears a cache."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from berth.placement.devices.claims import Claim
 from berth.placement.gangs.groups import Group, Progress
@@ -16,6 +16,7 @@ from berth.placement.quotas.tree import Quota, tree_of
 from berth.placement.rejections import Change
 from berth.placement.reservations.reservations import Reservation
 from berth.placement.state.cluster import Cluster
+from berth.placement.tiers.occupancy import Occupancy
 from berth.placement.tiers.policies import Policy
 
 # Every bind may turn a quota's pods into borrowers; those that wait for victims look at most this often.
@@ -49,6 +50,8 @@ class Changes:
         self._deferred: set[Change] = set()
         self._victims_checked = float("-inf")
         self._nodes: dict[str, Node] = {}
+        # As of the last arrival, unless room has been freed since.
+        self._tier_use: set[tuple[str, Hashable]] = set()
 
     def node_changed(self, name: str) -> None:
         self._limits_changed()
@@ -125,6 +128,7 @@ class Changes:
     def room_freed(self, *, by_pods: bool = False) -> None:
         """`by_pods` says that nothing has happened but what the placed pods show."""
         self.findings.pods.clear()
+        self._tier_use.clear()
         self._backlog.wake(Change.ROOM)
         self.reseat_due |= self.unseated
         if self._catalog.all(Queue):
@@ -201,10 +205,20 @@ class Changes:
             self.victims_for_heads = False
         self._deferred -= news
         self._backlog.wake(*news)
+        if Change.ARRIVAL in news and self._catalog.all(Policy):
+            self._tiers_may_have_filled()
         return bool(news)
 
     def next_due(self) -> float | None:
         return self._victims_checked + _VICTIMS_INTERVAL if Change.VICTIMS in self._deferred else None
+
+    def _tiers_may_have_filled(self) -> None:
+        before, self._tier_use = self._tier_use, self._cluster.ledger(Occupancy).use_of_awaited_tiers()
+        if topics := [(Occupancy, key) for key in sorted({key for key, _ in self._tier_use - before})]:
+            self._backlog.wake(*topics)
+            causes = (*self.findings.tickets.values(), *self.findings.first_in_line.values())
+            if any(not why.wakes.isdisjoint(topics) for why in causes):
+                self.review_afresh()
 
     def _limits_changed(self) -> None:
         self.findings.short_of_room.clear()

@@ -49,6 +49,20 @@ def test_a_job_is_expected_to_start_when_its_wait_for_a_tier_ends():
     assert tiers_of(cluster.start("train"), "train-0") == ["spot"]
 
 
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_jobs_wait_for_a_tier_ends_when_other_work_fills_it(queued):
+    policy = three_tiers(reserved={"maxPods": 1, "waitSeconds": 120})
+    cluster = Jobs(a_node("small", cpu=1), virtual_node("v"), policy, a_queue("main"), a_queue("other"))
+    assert cluster.submit("train", **WEB).released() == []
+
+    if queued:
+        cluster.submit("little", queue="other", **WEB | {"cpu": 1})
+    else:
+        cluster.schedule(web("little", cpu=1))
+
+    assert "train" in cluster.released()
+
+
 def test_a_group_that_has_waited_in_its_queue_does_not_wait_again():
     cluster = Jobs(*a_fleet(reserved=0), three_tiers(reserved={"waitSeconds": 120}), a_queue("main"))
     cluster.schedule(a_group("g", 1, queue="main")).advance(100).schedule(web("a", group="g"))

@@ -1,6 +1,7 @@
 """Which placed pods are in which tier, and what they use of its limits."""
 
 from collections import Counter
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from berth.placement.model import Node, Pod
@@ -64,6 +65,15 @@ class Occupancy(Ledger):
 
     def used(self, policy: Policy, position: int, cohort: Cohort) -> Counter[str]:
         return Counter(self._used.get((policy.key, position, cohort), ()))
+
+    def use_of_awaited_tiers(self) -> set[tuple[str, Hashable]]:
+        """Each with its policy's key: what is used of the limits of the tiers that have a wait."""
+        policies = self.cluster.catalog.all(Policy)
+        return {
+            (key, (position, cohort, frozenset(used.items())))
+            for (key, position, cohort), used in self._used.items()
+            if policies[key].tiers[position].wait
+        }
 
     def used_at(
         self, reservation: Reservation, policy: Policy, position: int, now: float

@@ -198,7 +198,9 @@ class _Descent:
     def _waiting(self, trial: Trial, deadline: float) -> Rejection:
         preface = f"holds it up to {trial.tier.wait:.0f} s for a node in tier {trial.tier.name}"
         why = combined(self._policy, self._refusals, preface)
-        return replace(why, retry_at=min(deadline, why.retry_at or deadline))
+        # Nobody waits for a tier that others have filled to its limit.
+        wakes = why.wakes | {(Occupancy, self._policy.key)}
+        return replace(why, wakes=wakes, retry_at=min(deadline, why.retry_at or deadline))
 
     def _why(self) -> Rejection:
         why = combined(self._policy, self._refusals, self._preface)

@@ -230,6 +230,16 @@ def test_waits_add_up_and_survive_a_restart():
     assert tiers_of(restarted.advance(2).schedule(), "a", "young") == ["burst", None]
 
 
+@pytest.mark.parametrize("others", [0, 30])
+def test_a_wait_ends_when_another_pod_fills_the_tier(others):
+    policy = three_tiers(reserved={"maxPods": 1, "waitSeconds": 600})
+    cluster = Scenario(a_node("small", cpu=2), virtual_node("v"), policy)
+    cluster.schedule(*(a_pod(f"huge-{n}", cpu=100_000 + n) for n in range(others)))
+    assert tiers_of(cluster.schedule(web("large", cpu=4)), "large") == [None]
+
+    assert tiers_of(cluster.schedule(web("little", cpu=1)), "little", "large") == ["reserved", "burst"]
+
+
 def test_a_node_that_comes_in_time_gets_the_pod():
     cluster = Scenario(virtual_node("v"), three_tiers(reserved={"waitSeconds": 60})).schedule(web("a"))
 
