@@ -76,7 +76,7 @@ def test_allocate(break_, monkeypatch):
 
 
 def test_a_gang_that_fails_halfway_keeps_no_room(break_):
-    break_(SeatFinder, "best_seat", lambda _, pod, *args, **options: "bad" * (pod.name == "bad-1"))
+    break_(SeatFinder, "_seat_at", lambda _, pod, *args, **options: "bad" * (pod.name == "bad-1"))
     cluster = Cluster(a_node("n1", gpus=2)).schedule(*gangs(2))
 
     assert [cluster.node_of(name) for name in ("bad-0", "good-0", "good-1")] == [None, "n1", "n1"]
