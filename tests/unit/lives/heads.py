@@ -3,6 +3,7 @@
 import json
 
 from tests.unit.lives.cluster import OVERDUE_SECONDS
+from tests.unit.lives.controllers.plain import PlainPods
 
 _GPU = "nvidia.com/gpu"
 # For how long the pods of a deleted job are expected to follow it.
@@ -12,6 +13,8 @@ _ORPHAN_SECONDS = 55
 def delayed_head(cluster, jobs, groups, ahead):
     """The head that would start once the deleted jobs' pods have gone, were it not for `ahead`."""
     deleted = [job for job in jobs if job.deleted and cluster.now < job.deleted_at + _ORPHAN_SECONDS]
+    # Plain pods have no object but their PodGroup. While that stands, nobody can know that they are to go.
+    deleted = [job for job in deleted if not (isinstance(job, PlainPods) and job in groups)]
     orphans = {pod for job in deleted for pod in job.all_pods() if pod.active and pod.node}
     queue = groups[ahead]["spec"]["queue"]
     if not orphans or cluster.get("JobQueue", "", queue)["spec"]["whenBlocked"] != "Backfill":
