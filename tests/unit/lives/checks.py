@@ -112,6 +112,12 @@ class Checks:
         elif run := self._runs.get(job):
             run.exposed = True
 
+    def sent_back_unstored(self, key, cause):
+        """A job without pods gives up its seats at once. If Berth dies now, nothing tells who took them."""
+        for job, run in self._runs.items():
+            if f"{job.namespace}/{job.group}" == key and not _members(job):
+                run.exposed |= cause in ("Preempted", "Reclaimed")
+
     def _note_loss(self, pod):
         job = pod.owner.root
         if (run := self._runs.get(job)) is None or pod.phase == "Succeeded" or not pod.node:

@@ -5,6 +5,7 @@ from berth.api import names
 from berth.cluster.moves import moves_text, read_moves
 from berth.jobs.registry import ADAPTERS
 from berth.placement.decisions import Bind, Evict, Fault, Release, Requeue, Wait
+from berth.placement.gangs.groups import progress_of
 from berth.placement.rules.registry import Rules
 from berth.whatif.operator import Operator
 from berth.whatif.snapshot import Snapshot
@@ -72,6 +73,9 @@ class Process(Operator):
                 self._evict(decision, [cluster.pods[pod.uid] for pod in victims if pod.uid in cluster.pods])
             case Release(group) | Requeue(group):
                 cluster.note(f"Berth decides: {type(decision).__name__} {group}")
+                if isinstance(decision, Requeue) and not self.writes_status:
+                    last = progress_of(self.scheduler.cluster.catalog, group).history[-1]
+                    self._observer.sent_back_unstored(group, last.cause)
             case Fault(error):
                 raise error
 
