@@ -52,7 +52,7 @@ class Scheduler:
         self.rebalancer = Rebalance(core)
         self.maintenance = Maintain(core)
         self.defragmenter = Defragment(core)
-        self._actions = (
+        self._catching_up = (
             NextSlice(core),
             FollowAgents(core),
             ResumeEvictions(core),
@@ -60,6 +60,9 @@ class Scheduler:
             GiveUp(core),
             FollowMoves(core),
             Settle(core),
+        )
+        self._actions = (
+            *self._catching_up,
             RestartAll(core),
             RestoreNominations(core),
             Reseat(core),
@@ -92,12 +95,15 @@ class Scheduler:
         # Called after an object of the catalog changed, and with (Pod, uid) when an assumed pod has gone.
         self.observers: list[Callable[[type, str], None]] = []
 
-    def step(self, now: float) -> Sequence[Decision] | None:
-        """The first action that has work does one piece of it. None if no action has any."""
+    def step(self, now: float, *, only_catch_up: bool = False) -> Sequence[Decision] | None:
+        """The first action that has work does one piece of it. None if no action has any.
+
+        With `only_catch_up`, gangs take up their own seats and no other room is given out.
+        """
         self.cluster.ledger(Reservations).now = now
         self._core.borrowing.advance(now)
         self._core.backlog.wake_due(now)
-        for action in self._actions:
+        for action in self._catching_up if only_catch_up else self._actions:
             if (decisions := action.step(now)) is not None:
                 return decisions
         return None

@@ -60,6 +60,7 @@ class Operator:
         self._groups: dict[str, Record[PodGroupSpec]] = self._records[kinds.POD_GROUP]
         # The groups whose job has news, in order.
         self._news: dict[str, None] = {}
+        self._early: list[Decision] = []
         self.entries = Entries(
             scheduler,
             self._groups,
@@ -81,6 +82,13 @@ class Operator:
             for each in store.all(kind):
                 self._see(kind, None, each)
         store.watchers.append(self._see)
+
+    def take_up_seats(self) -> None:
+        """The first steps of the first pass, which place nothing new. `decide` hands on their decisions."""
+        while self.entries.catch_up() or self._replicas.catch_up():
+            pass
+        while (decisions := self.scheduler.step(self._store.now, only_catch_up=True)) is not None:
+            self._early += decisions
 
     def decide(self) -> Iterator[Decision]:
         """A pass. A job that it releases gets its pods before the next."""
@@ -104,6 +112,9 @@ class Operator:
         return whole_status(record, self._handlers[kind].report(record), self._store.now)
 
     def _step(self) -> Sequence[Decision] | None:
+        if self._early:
+            decisions, self._early = self._early, []
+            return decisions
         return (
             ()
             if self.entries.catch_up() or self._replicas.catch_up()

@@ -130,6 +130,10 @@ class World:
                 if not daemon and MIRROR not in pod["metadata"].get("annotations", {}):
                     yield pod
 
+    def take_up_seats(self) -> None:
+        """So that quotas count the room that jobs hold, as well as their pods."""
+        self._operator.take_up_seats()
+
     def settle(self, seconds: float = 0) -> None:
         """Runs to rest, and on through the timers that are due within `seconds`. No pod ever finishes."""
         store, until = self.store, self.now + seconds

@@ -68,11 +68,13 @@ def explain(
     cluster = world.scheduler.cluster
     running = (cluster.pods.get(uid_of(pod)) for pod in objects.pods_of(subject) if is_running(pod))
     placed = list(filter(None, running))
-    told.holdings = [holding_in(cluster, pod, world.now, evicts=world.settings.evict) for pod in placed]
     told.notes += faults.under_pods(cluster, placed)
     fates = (fate_at_limit(cluster, key) for key in dict.fromkeys(pod.group for pod in placed))
     told.notes += [sentence(fate) for fate in fates if fate][:LISTED]
     told.notes += idleness.of_pods(world.scheduler, placed, world.now)
+    if placed:
+        world.take_up_seats()
+    told.holdings = [holding_in(cluster, pod, world.now, evicts=world.settings.evict) for pod in placed]
     world.settle()
     told.notes += faults.in_windows(world.scheduler, placed, world.now)
     _warn_of_eviction(told, world, objects.pods_of(subject))

@@ -1,7 +1,7 @@
 import pytest
 
 from berth.api import names
-from berth.whatif.kinds import POD
+from berth.whatif.kinds import POD, POD_GROUP
 from tests.support.jobs import a_queued_job
 from tests.support.manifests import a_node, a_pod, a_queue
 from tests.support.teams import a_team
@@ -107,3 +107,17 @@ def test_reserved_quota_does_not_hide_a_lack_of_nodes():
         ("queue", "RoomReserved"),
         ("nodes", "Unschedulable"),
     ]
+
+
+def test_a_pod_s_standing_counts_the_seats_that_its_team_holds():
+    team = a_team("default", 1)
+    work = [a_node("n1", cards=["16Gi"] * 2), a_queue("main"), team, a_pod("runs", gpus=1)]
+    snapshot = snapshot_after(work, [a_queued_job("train", "main", gpus=1)])
+    snapshot.objects[POD][:] = [pod for pod in snapshot.objects[POD] if pod["metadata"]["name"] == "runs"]
+    [group] = snapshot.objects[POD_GROUP]
+    group["status"] |= {"scheduled": 0, "reservation": [{"node": "n1", "role": "worker", "count": 1}]}
+
+    [holding] = ask(snapshot, "pod/runs").holdings
+
+    assert holding.borrowing
+    assert "uses 2 nvidia.com/gpu of a guaranteed 1" in holding.standing
