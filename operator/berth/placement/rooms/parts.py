@@ -21,7 +21,7 @@ from berth.placement.reservations.placeholders import NOWHERE
 from berth.placement.state.cluster import Cluster
 from berth.placement.state.node_state import card_charges
 
-# What a part of a seat keeps of its pod's labels. Others might attract or repel the pods of an earlier stage.
+# What a part keeps of its pod's labels where others might attract or repel the pods of an earlier stage.
 _OWN_LABELS = (names.POD_GROUP, names.ROLE, names.PREEMPTIBLE)
 _CONTAINER = "main"
 
@@ -38,8 +38,13 @@ class Planned(NamedTuple):
     together: Sequence[Pod]
 
 
-def hold_parts(cluster: Cluster, present: Sequence[Pod], stages: Sequence[Planned]) -> list[Pod]:
-    """Puts them on the cluster. Whole cards stand in for each other, but a share is room on one card."""
+def hold_parts(
+    cluster: Cluster, present: Sequence[Pod], stages: Sequence[Planned], *, labelled: bool
+) -> list[Pod]:
+    """Puts them on the cluster. Whole cards stand in for each other, but a share is room on one card.
+
+    Parts that are `labelled` as their pods will be keep away work whose anti-affinity would forbid those.
+    """
     every = (*present, *(pod for stage in stages for pod in stage.seated))
     by_card = any(pod.shape.shares_cards for pod in every)
     held, parts = _by_node(present, by_card), []
@@ -48,14 +53,16 @@ def hold_parts(cluster: Cluster, present: Sequence[Pod], stages: Sequence[Planne
         for pod in stage.seated:
             part = (needed[pod.node] - held[pod.node]) & _amounts(pod, by_card)
             held[pod.node] += part
-            parts.append(_part_of(cluster, pod, part))
+            parts.append(_part_of(cluster, pod, part, labelled=labelled))
             cluster.put(parts[-1])
     return parts
 
 
-def _part_of(cluster: Cluster, pod: Pod, part: _Amounts) -> Pod:
+def _part_of(cluster: Cluster, pod: Pod, part: _Amounts, *, labelled: bool) -> Pod:
     """Nothing, if the node or the quota has no room for it beside the earlier stage."""
-    labels = {name: pod.labels[name] for name in _OWN_LABELS if name in pod.labels}
+    labels = (
+        pod.labels if labelled else {name: pod.labels[name] for name in _OWN_LABELS if name in pod.labels}
+    )
     nothing = structs.replace(
         pod, labels=labels, volume_claims=(), disks=(), resource_claims=(), shape=_shape(frozenset())
     )

@@ -23,6 +23,7 @@ from berth.placement.reservations.placeholders import NOWHERE
 from berth.placement.reservations.reservations import Reservations, Reserved
 from berth.placement.rooms.parts import Planned, hold_parts
 from berth.placement.rooms.stages import ConcurrentPods
+from berth.placement.tiers.policies import policies_in
 
 
 class Spot(NamedTuple):
@@ -191,4 +192,12 @@ class SeatSearch:
                     return seated
                 there = [*(pod for pod in there if pod.role not in stage.ended), *seated]
                 planned.append(Planned(seated, there))
-        return hold_parts(self._cluster, present, planned)
+        own = (*present, *(each.pod for stage in stages for each in stage.pod_sets))
+        in_tiers = policies_in(self._cluster.catalog, stages[0].group.namespace)
+        labelled = not (in_tiers or any(map(_minds_labels, own)))
+        return hold_parts(self._cluster, present, planned, labelled=labelled)
+
+
+def _minds_labels(pod: Pod) -> bool:
+    terms = pod.shape.affinity.pod_affinity, pod.shape.affinity.pod_anti_affinity
+    return bool(pod.shape.spread) or any(each.required or each.preferred for each in terms)

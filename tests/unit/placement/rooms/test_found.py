@@ -150,6 +150,16 @@ def test_an_exclusive_job_keeps_out_of_a_rack_that_is_held_for_another_jobset(li
     assert other.suspended
 
 
+def test_an_exclusive_job_keeps_out_of_a_rack_that_is_held_for_a_later_stage(life):
+    start_jobset(
+        life, a_replicated_job("a", 1, gpus=4), a_replicated_job("b", 3, after="a", gpus=4), name="held"
+    )
+
+    other = start_jobset(life, a_replicated_job("a", 1, gpus=1), annotations={EXCLUSIVE: "rack"})
+
+    assert other.suspended
+
+
 def test_an_mpi_worker_keeps_its_seat_if_it_is_deleted_and_not_if_it_fails(life):
     replicas = {
         "Launcher": {"replicas": 1, "template": a_template()},
