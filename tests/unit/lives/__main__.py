@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 from collections import Counter
+from contextlib import nullcontext
 
 from tests.unit.lives.asking import Asking
 from tests.unit.lives.claims import Claimed
@@ -13,6 +14,7 @@ from tests.unit.lives.fleet import Fleet
 from tests.unit.lives.history import History, InOrder, Pipelines
 from tests.unit.lives.idling import Idling
 from tests.unit.lives.serving import Serving
+from tests.unit.lives.thresholds import least_thresholds
 
 
 def _cpu_seconds():
@@ -34,6 +36,7 @@ def main():
     parser.add_argument("--serving", action="store_true", help="the work is services and Spark")
     parser.add_argument("--why", action="store_true", help="contested, and the answers of why are judged")
     parser.add_argument("--fleet", action="store_true", help="moves, windows, idleness and a limit at once")
+    parser.add_argument("--as-large", action="store_true", help="take the paths of large backlogs and gangs")
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + 1 if arguments.end is None else arguments.end)
     plain = InOrder if arguments.in_order else Serving if arguments.serving else History
@@ -44,8 +47,9 @@ def main():
     for seed in seeds:
         kind = Contest if arguments.contested else Claimed if arguments.claims else plain
         kind = Asking if arguments.why else Fleet if arguments.fleet else kind
-        history = (KeepingRoom if arguments.lending else Idling if arguments.idle else kind)(seed)
-        finding = history.run()
+        with least_thresholds() if arguments.as_large else nullcontext():
+            history = (KeepingRoom if arguments.lending else Idling if arguments.idle else kind)(seed)
+            finding = history.run()
         seen += history.checks.seen
         if arguments.end is None:
             print("\n".join(history.cluster.log))

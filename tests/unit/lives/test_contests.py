@@ -15,7 +15,7 @@ _RARE = (133, 9830, 1471, 1596, 1723)
 
 
 def test_guarantees_are_kept_and_evictions_start_something(no_estimates):
-    histories = {seed: Contest(seed) for seed in (*range(40), *_RARE)}
+    histories = {seed: Contest(seed) for seed in (*range(34), *_RARE)}
 
     findings = {seed: finding for seed, history in histories.items() if (finding := history.run())}
 

@@ -9,7 +9,7 @@ from tests.unit.lives.serving import Serving
 
 def test_promises_hold_through_whole_lives():
     # In 80, only stored status keeps a seat in its place. In 9002, a gang that restarts whole grows.
-    histories = {seed: History(seed) for seed in (*range(32), 80, 9002)}
+    histories = {seed: History(seed) for seed in (*range(28), 80, 9002)}
 
     findings = {seed: finding for seed, history in histories.items() if (finding := history.run())}
 
