@@ -17,7 +17,6 @@ from berth.placement.model import Node, Phase, Pod, Shape, key_of
 from berth.placement.model.dra import EXTENDED, PodClaim, ResourceClaim
 from berth.placement.model.timers import Timers
 from berth.placement.reservations.placeholders import NOWHERE
-from berth.placement.reservations.reservations import Reservations
 from berth.placement.state.cluster import Cluster
 from berth.placement.state.indexes import unlist
 
@@ -53,6 +52,13 @@ class AllocatedClaims:
         # A pod names its extended resources' claim only once that is allocated. By claim, and by pod.
         self._made_for: dict[str, str] = {}
         self.extended: dict[str, dict[str, None]] = {}
+        # The holders that have changed since the last step. Only a step knows the time.
+        self._untimed: set[str] = set()
+
+    def start_timers(self, now: float) -> None:
+        while self._untimed:
+            if (holder := self._cluster.pods.get(self._untimed.pop())) and holder.leaving:
+                self._grace_periods.set(holder.uid, now + _PATIENCE_SECONDS)
 
     def with_devices(self, pod: Pod) -> Pod:
         """A bound pod, with what its claims say. Its own record serves until they do."""
@@ -131,8 +137,8 @@ class AllocatedClaims:
             self._grace_periods.set(uid, None)
             self._remove(before)
         elif before is None or structs.replace(before, joined=frozenset(), overdue=False) != holder:
-            due = self._cluster.ledger(Reservations).now + _PATIENCE_SECONDS
-            self._grace_periods.set(uid, due if holder.leaving else None)
+            self._grace_periods.set(uid, None)
+            self._untimed.add(uid)
             self._cluster.put(holder)
             self._changes.placed_pod_changed(before, holder)
 

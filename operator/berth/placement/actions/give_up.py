@@ -14,6 +14,7 @@ PATIENCE_SECONDS = 30.0
 class GiveUp(Action):
     def step(self, now: float) -> Sequence[Decision] | None:
         core = self.core
+        core.claims.start_timers(now)
         while uid := core.grace_periods.pop_due(now):
             core.cluster.put(pod := structs.replace(core.cluster.pods[uid], overdue=True))
             core.changes.pod_overdue(pod)

@@ -237,6 +237,15 @@ def test_a_job_keeps_a_failed_pods_device_through_the_clearing_of_its_claim():
     assert (core.node_of("job-again"), core.node_of("lone"), core.released()) == ("n1", None, ["job"])
 
 
+def test_a_claim_has_its_full_time_to_be_cleared_after_a_quiet_hour():
+    core = cluster(*dra_node("n1", 2), a_queue("main")).run("job", 2, **ONE)
+
+    core.advance(3600).finish("job-0", "Failed").schedule()
+    assert core.advance(59).schedule().status("PodGroup", "job").get("reservation")
+
+    assert not core.advance(1).schedule().status("PodGroup", "job").get("reservation")
+
+
 def test_a_later_stage_holds_its_devices_too():
     core = cluster(*dra_node("n1", 3), a_queue("main"))
 
