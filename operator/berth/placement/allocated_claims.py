@@ -55,6 +55,17 @@ class AllocatedClaims:
         # The holders that have changed since the last step. Only a step knows the time.
         self._untimed: set[str] = set()
 
+    def note_unseen_ends(self) -> None:
+        """At a start. A consumer that is neither placed nor waiting has ended while the operator was away."""
+        for holder in list(filter(None, map(self._cluster.pods.get, sorted(self._untimed)))):
+            [key] = self._keys(holder)
+            consumers = self._cluster.catalog.all(ResourceClaim)[key].reserved_for
+            pods = (each["uid"] for each in consumers if each.get("resource") == "pods")
+            self._ended[key] = {
+                uid for uid in pods if not (uid in self._cluster.pods or uid in self._waiting)
+            }
+            self._keep(key)
+
     def start_timers(self, now: float) -> None:
         while self._untimed:
             if (holder := self._cluster.pods.get(self._untimed.pop())) and holder.leaving:

@@ -14,6 +14,8 @@ PATIENCE_SECONDS = 30.0
 class GiveUp(Action):
     def step(self, now: float) -> Sequence[Decision] | None:
         core = self.core
+        if core.starting:
+            core.claims.note_unseen_ends()
         core.claims.start_timers(now)
         while uid := core.grace_periods.pop_due(now):
             core.cluster.put(pod := structs.replace(core.cluster.pods[uid], overdue=True))

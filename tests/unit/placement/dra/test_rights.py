@@ -246,6 +246,15 @@ def test_a_claim_has_its_full_time_to_be_cleared_after_a_quiet_hour():
     assert not core.advance(1).schedule().status("PodGroup", "job").get("reservation")
 
 
+def test_a_claim_whose_pod_went_before_a_restart_is_expected_to_be_cleared():
+    core = cluster(*dra_node("n1", 2)).schedule(a_pod("gone", **ONE), a_pod("stays", **ONE))
+    core = restarted(core.delete("Pod", "gone").schedule()).schedule()
+
+    core.schedule(a_pod("urgent", priority=10, **ONE))
+
+    assert (core.evicted, core.why("urgent").reason) == ([], Reason.PREEMPTING)
+
+
 def test_a_later_stage_holds_its_devices_too():
     core = cluster(*dra_node("n1", 3), a_queue("main"))
 
