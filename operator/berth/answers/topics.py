@@ -79,7 +79,7 @@ class Topics:
         )
 
     async def _read_gpus(self) -> Usage:
-        return sums_of(await gather_usage(self._api))
+        return sums_of(await gather_usage(self._api, time.time()))
 
     async def _read_quotas(self) -> list[Record[ElasticQuotaSpec]]:
         return [read_record(ELASTIC_QUOTA, each) for each in await self._api.list(ELASTIC_QUOTA.path())]

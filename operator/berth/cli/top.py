@@ -57,7 +57,9 @@ def top(
         found = run_with_api(Target(kubeconfig, context), lambda api: _idle(api, namespace))
         print_json(found) if output is Format.JSON else say(*idle_lines(found))
         return
-    usage = run_with_api(Target(kubeconfig, context), lambda api: visible_usage(api, namespace, note))
+    usage = run_with_api(
+        Target(kubeconfig, context), lambda api: visible_usage(api, time.time(), namespace, note)
+    )
     if output is Format.JSON:
         print_json(usage)
     elif free or usage.sums_only:

@@ -10,7 +10,6 @@ from msgspec import Struct, structs
 from berth.api import mig, names
 from berth.api.inventory import MAX_CARDS
 from berth.api.kinds import ELASTIC_QUOTA
-from berth.api.text import timestamp
 from berth.cluster.client import Api, suppress_status
 from berth.cluster.nodes import read_node
 from berth.cluster.objects import NodeObject
@@ -18,7 +17,6 @@ from berth.cluster.records import read_record
 from berth.cluster.watch import list_all
 from berth.placement.model import Node
 from berth.placement.state.node_types import type_of
-from berth.reports.free_gpus import by_model
 from berth.reports.idle import gather_idle
 from berth.reports.tenant import visible_usage
 from berth.reports.usage import (
@@ -91,7 +89,7 @@ class Fleet(Struct, rename="camel"):
 
 
 async def gather_fleet(api: Api, now: float, note: Callable[[str], None]) -> Fleet:
-    usage = await visible_usage(api, None, note)
+    usage = await visible_usage(api, now, None, note)
     for gap in usage.gaps:
         note(gap)
     fleet = Fleet([], [], {}, usage.totals, usage.gpus_held, 0, usage.models, usage.sums_only)
@@ -102,10 +100,9 @@ async def gather_fleet(api: Api, now: float, note: Callable[[str], None]) -> Fle
     # It lists every pod again.
     if any(each.inventory and each.inventory.idle and each.inventory.idle.pods for each in nodes.values()):
         idle = {(each.namespace, each.pod): each.idle_seconds for each in (await gather_idle(api, now)).pods}
-    used = [_as_of(now, each, nodes[each.name]) for each in usage.nodes if each.name in nodes]
-    fleet.nodes = [_machine(each, nodes[each.name], idle) for each in used]
+    fleet.nodes = [_machine(each, nodes[each.name], idle) for each in usage.nodes if each.name in nodes]
     fleet.shared = list(map(_device, usage.shared_devices))
-    fleet.teams, fleet.idle_pods, fleet.models = await _teams(api), len(idle), by_model(used)
+    fleet.teams, fleet.idle_pods = await _teams(api), len(idle)
     return fleet
 
 
@@ -114,14 +111,6 @@ async def _teams(api: Api) -> dict[str, str]:
         records = [read_record(ELASTIC_QUOTA, each) for each in await api.list(ELASTIC_QUOTA.path())]
         return {name: each.name for each in records if each.spec for name in each.spec.namespaces}
     return {}
-
-
-def _as_of(now: float, usage: NodeUsage, node: Node) -> NodeUsage:
-    """A snapshot's windows are judged by the time at which it was taken."""
-    if (window := node.maintenance) is None or window.end <= now:
-        return structs.replace(usage, maintenance=None)
-    shown = Maintenance(timestamp(window.start), timestamp(window.end), window.start <= now)
-    return structs.replace(usage, maintenance=shown)
 
 
 def _machine(usage: NodeUsage, node: Node, idle: Mapping[tuple[str, str], int]) -> Machine:

@@ -1,7 +1,6 @@
 """Reading a cluster's use of accelerators, summed by the scheduler's own code."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from http import HTTPStatus
@@ -41,9 +40,9 @@ _DOWN = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 TAKING_ROOM = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
 
 
-async def gather_usage(api: Api, namespace: str | None = None) -> Usage:
+async def gather_usage(api: Api, now: float, namespace: str | None = None) -> Usage:
     """`namespace` limits which holders are named, and nothing else."""
-    reader = _Reader(namespace, await served_names(api))
+    reader = _Reader(now, namespace, await served_names(api))
     nodes = (await list_all(api, "/api/v1/nodes", NodeObject, read_node)).items
     states = {node.name: NodeState(node.name, row) for row, node in enumerate(nodes)}
     pods = (await list_all(api, "/api/v1/pods", PodObject, reader.pod, TAKING_ROOM)).items
@@ -74,7 +73,8 @@ async def _groups(api: Api, gaps: list[str]) -> list[Json]:
 class _Reader:
     """Keeps, by pod uid, what a report needs and the core's Pod doesn't."""
 
-    def __init__(self, namespace: str | None, served: Collection[str]) -> None:
+    def __init__(self, now: float, namespace: str | None, served: Collection[str]) -> None:
+        self._now = now
         self._namespace = namespace
         self._served = served
         self._schedulers: dict[str, str] = {}
@@ -106,7 +106,7 @@ class _Reader:
             problems=list(self._problems(node, state, not_serving)),
             not_serving=not_serving or None,
             down=any(taint.key in _DOWN for taint in node.taints),
-            maintenance=_maintenance(node, time.time()),
+            maintenance=_maintenance(node, self._now),
             compute_enforced=bool(node.inventory and node.inventory.mps),
         )
 

@@ -20,10 +20,10 @@ from berth.reports.usage import Usage
 T = TypeVar("T")
 
 
-async def visible_usage(api: Api, namespace: str | None, note: Callable[[str], None]) -> Usage:
+async def visible_usage(api: Api, now: float, namespace: str | None, note: Callable[[str], None]) -> Usage:
     """For one who may not read nodes and pods, only the sums."""
     with suppress_status(HTTPStatus.FORBIDDEN):
-        return await gather_usage(api, namespace)
+        return await gather_usage(api, now, namespace)
     return await _ask(api, namespace, "GPUs", Usage, note, "nodes and pods in the whole cluster")
 
 

@@ -101,7 +101,7 @@ async def choices(source: Source, note: Note) -> Json:
     """For the form. It works without those that can't be had."""
     found: Json = {"schedulers": await served_names(source.api), "queues": [], "models": []}
     try:
-        usage = await visible_usage(source.api, None, note)
+        usage = await visible_usage(source.api, source.now(), None, note)
         found["models"] = [each for each in usage.models if not value_fault(GPUModel, each.model)]
         listed = (await gather_queues(source.api, None, None, lambda _: None)).queues
         found["queues"] = [each.name for each in listed if each.settings]
