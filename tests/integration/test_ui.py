@@ -137,6 +137,36 @@ def test_queues_quotas_why_plans_and_a_new_job(page, address, kube):
     page.shows("picky runs on n2", ".why")
 
 
+def test_an_address_keeps_its_meaning(page, address, bare_kube):
+    bare_kube.create(a_node("n1", gpus=1), queued("taken", 1))
+    form = f"new-job?namespace={bare_kube.namespace}&name=taken&queue=gone&gpu-model=H100&size=3"
+    bookmark, token = f"{address.partition('#')[0]}#/{form}", address.partition("=")[2]
+
+    def open_locked():
+        page.run("localStorage.clear()")
+        page.open(bookmark)
+        page.shows("This page is locked")
+
+    page.open(address)
+    open_locked()
+    page.driver.get(address)
+    page.shows("--queue gone --workers 1 --gpus 3 --gpu-model H100", "pre")
+    open_locked()
+    page.run("const tab = open(); tab.localStorage.setItem('token', arguments[0]); tab.close()", token)
+    page.shows("Job taken exists already")
+
+    page.go("what-if")
+    page.paste("textarea", "a: [")
+    page.click("button", "Show the plan")
+    page.shows("is not valid YAML")
+    assert not page.texts(".stat")
+    page.paste("[name=drain]", "n1")
+    page.click("button", "Show the plan")
+    page.go("quotas")
+    page.driver.back()
+    assert page.find("textarea").get_attribute("value") == "a: ["
+
+
 def test_a_snapshot_and_its_export_keep_names_as_text(page, bare_kube, tmp_path):
     kube = bare_kube
     kube.create(a_node("n1", gpus=2), a_queue("main"), a_pod("marked", gpus=1, node="n1"))

@@ -20,7 +20,7 @@ from berth.cluster.client import Target, connect
 from berth.errors import BerthError
 from berth.reports.saved import SavedApi
 from berth.ui.page import exported
-from berth.ui.server import Drafter, Site, serving
+from berth.ui.server import Site, serving
 from berth.ui.source import Source
 from berth.whatif.snapshot import Snapshot, read_snapshot
 
@@ -48,9 +48,7 @@ def ui(
     if export:
         _write(export, asyncio.run(_export(source)))
         return
-    given = (("--kubeconfig", kubeconfig and kubeconfig.absolute()), ("--context", context))
-    flags = [word for flag, value in given if value for word in (flag, str(value))]
-    asyncio.run(until_signalled(partial(_serve, source, partial(draft, target_flags=flags), port)))
+    asyncio.run(until_signalled(partial(_serve, source, port)))
 
 
 @asynccontextmanager
@@ -58,11 +56,14 @@ async def _source(
     target: Target, saved: Snapshot | None, file: str, config: Path | None
 ) -> AsyncIterator[Source]:
     rules = partial(rules_of, config=config)
+    kubeconfig = target.kubeconfig and target.kubeconfig.absolute()
+    given = (("--kubeconfig", kubeconfig), ("--context", target.context))
+    flags = [word for flag, value in given if value for word in (flag, str(value))]
     if saved:
-        yield Source(SavedApi(saved), file, rules, saved)
+        yield Source(SavedApi(saved), file, rules, saved, flags)
         return
     async with connect(target) as api:
-        yield Source(api, target.context or api.server, rules)
+        yield Source(api, target.context or api.server, rules, flags=flags)
 
 
 async def _export(opening: AbstractAsyncContextManager[Source]) -> str:
@@ -77,10 +78,8 @@ def _write(path: Path, text: str) -> None:
         raise BerthError(f"{path} can't be written: {error.strerror}") from None
 
 
-async def _serve(
-    opening: AbstractAsyncContextManager[Source], drafter: Drafter, port: int, stop: asyncio.Event
-) -> None:
-    async with opening as source, serving(Site(source, drafter), port, secrets.token_urlsafe(24)) as address:
+async def _serve(opening: AbstractAsyncContextManager[Source], port: int, stop: asyncio.Event) -> None:
+    async with opening as source, serving(Site(source, draft), port, secrets.token_urlsafe(24)) as address:
         print(address, flush=True)
         warn("Open that address, and keep it to yourself: it reads with your rights. Ctrl-C ends it.")
         await stop.wait()

@@ -11,14 +11,12 @@ from berth.cli.options import Context, Format, Kubeconfig, Output
 from berth.cli.printing import print_json, say
 from berth.cli.snapshot import ConfigFile, SnapshotFile, rules_of
 from berth.cli.subjects import check_words, is_bare, subject_of
-from berth.cluster.client import Json, Target, connect
-from berth.cluster.inquiries import Unanswered
+from berth.cluster.client import Target, connect
 from berth.cluster.raw import name_of
-from berth.whatif.snapshot import NotAllowed, Snapshot, read_snapshot, take_snapshot
-from berth.why.asked import ask_why
+from berth.whatif.snapshot import read_snapshot, take_snapshot
 from berth.why.explain import explain
+from berth.why.gather import Evidence, gather_why
 from berth.why.history import evicted_in
-from berth.why.published import explain_published, read_events, read_namespace
 from berth.why.report import Explanation
 from berth.why.subject import Subject, subject_in
 from berth.why.text import lines_of
@@ -66,24 +64,6 @@ def why(
         say(*lines_of(told, now))
 
 
-async def _read(
-    target: Target, words: list[str], namespace: str | None
-) -> tuple[Snapshot, Subject, list[Json]] | Explanation:
-    """The whole cluster; for one who may not read that, an Inquiry's answer, or else what is published."""
+async def _read(target: Target, words: list[str], namespace: str | None) -> Evidence | Explanation:
     async with connect(target) as api:
-        subject = await subject_of(api, words, namespace)
-        try:
-            snapshot = await take_snapshot(api)
-        except NotAllowed:
-            pass
-        else:
-            if subject.kind not in snapshot.unread:
-                return snapshot, subject, await read_events(api, subject.namespace)
-        try:
-            return await ask_why(api, subject)
-        except Unanswered as error:
-            unanswered = f"Asking for the full answer failed: {error}."
-        objects, hidden = await read_namespace(api, subject)
-        told = explain_published(objects, subject, hidden)
-        told.notes.append(unanswered)
-        return told
+        return await gather_why(api, await subject_of(api, words, namespace), partial(take_snapshot, api))

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
@@ -31,8 +31,8 @@ LOOPBACK: Final = "127.0.0.1"
 MAX_PASTE_BYTES: Final = MIB
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
-# From the form's fields to a job's YAML and its command line.
-Drafter = Callable[[Mapping[str, str]], object]
+# From the form's fields and the source's flags to a job's YAML and its command line.
+Drafter = Callable[[Mapping[str, str], Sequence[str]], object]
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Site:
         return _response(msgspec.json.encode(told.value), told.expires)
 
     async def _new_job(self, request: web.Request) -> web.Response:
-        return _json(self._draft(request.query))
+        return _json(self._draft(request.query, self._source.flags))
 
     async def _plan(self, request: web.Request) -> web.Response:
         if (request.content_length or 0) > MAX_PASTE_BYTES:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -24,6 +24,8 @@ class Source:
     name: str
     rules: Callable[[Snapshot], Rules]
     saved: Snapshot | None = None
+    # They lead a command that the page offers to this cluster, and not to the shell's current one.
+    flags: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         self._snapshots: Readings[Snapshot] = Readings()

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
@@ -12,16 +13,14 @@ from msgspec import Struct, structs
 from berth.answers.worker import FAILED, in_a_worker
 from berth.api.text import printable
 from berth.cluster.client import Json
-from berth.cluster.inquiries import Unanswered
 from berth.errors import BerthError
 from berth.manifests import parse_manifests
 from berth.ui.source import Source
 from berth.whatif.plan import Request, make_plan
 from berth.whatif.report import Plan
-from berth.whatif.snapshot import NotAllowed
-from berth.why.asked import ask_why
 from berth.why.explain import explain
-from berth.why.published import explain_published, read_events, read_namespace
+from berth.why.gather import Evidence, gather_why
+from berth.why.published import read_events
 from berth.why.report import Explanation
 from berth.why.subject import Subject
 from berth.why.text import lines_of
@@ -73,30 +72,24 @@ class Trials:
             "rest": structs.replace(told, blockers=[], suggestions=[]),
         }
         # The first line is the summary.
-        report: Json = {name: outline(islice(lines_of(part, now), 1, None)) for name, part in parts.items()}
+        report: Json = {
+            name: outline(islice(lines_of(part, now), 1, None), self._source.flags)
+            for name, part in parts.items()
+        }
         report["summary"] = printable(told.summary)
         return {"asOf": now, "notes": [], "report": report}
 
     async def _explain(self, subject: Subject) -> Explanation:
-        """From the whole cluster; else an Inquiry's answer; else what is published."""
         source, api = self._source, self._source.api
-        try:
-            # It is asked when the workload has just changed.
-            snapshot = await source.snapshot(fresh=True)
-        except NotAllowed:
-            pass
+        found: Evidence | Explanation
+        if source.saved:
+            found = source.saved, subject, await read_events(api, subject.namespace)
         else:
-            if source.saved or subject.kind not in snapshot.unread:
-                events, rules = await read_events(api, subject.namespace), partial(source.rules, snapshot)
-                return await _apart(self._explanations, partial(explain, snapshot, subject, events, rules))
-        try:
-            return await ask_why(api, subject)
-        except Unanswered as error:
-            unanswered = f"Asking for the full answer failed: {error}."
-        objects, hidden = await read_namespace(api, subject)
-        told = explain_published(objects, subject, hidden)
-        told.notes.append(unanswered)
-        return told
+            # It is asked when the workload has just changed.
+            found = await gather_why(api, subject, partial(source.snapshot, fresh=True))
+        if isinstance(found, Explanation):
+            return found
+        return await _apart(self._explanations, partial(explain, *found, partial(source.rules, found[0])))
 
 
 async def _apart(places: asyncio.Semaphore, work: Callable[[], T]) -> T:
@@ -109,13 +102,14 @@ async def _apart(places: asyncio.Semaphore, work: Callable[[], T]) -> T:
             raise
 
 
-def outline(lines: Iterable[str]) -> list[Line]:
+def outline(lines: Iterable[str], flags: Sequence[str] = ()) -> list[Line]:
     """Nested by indentation, so that the page says all that the command does, in the same words."""
     roots: list[Line] = []
     open_lines: list[tuple[int, Line]] = []
     for text in filter(None, map(printable, lines)):
         depth, command = len(text) - len(text.lstrip(" ")), _COMMAND.fullmatch(text)
-        line = Line(command[1] if command else text.strip(), bool(command), [])
+        words = [command[1], *map(shlex.quote, flags)] if command else [text.strip()]
+        line = Line(" ".join(words), bool(command), [])
         open_lines = [each for each in open_lines if each[0] < depth]
         (open_lines[-1][1].under if open_lines else roots).append(line)
         open_lines.append((depth, line))

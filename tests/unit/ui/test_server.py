@@ -20,7 +20,8 @@ from berth.ui import trials
 from berth.ui.readings import Readings
 from berth.ui.server import MAX_PASTE_BYTES, Site, serving
 from berth.ui.source import Source
-from tests.support.manifests import a_node, a_pod
+from tests.support.core import START
+from tests.support.manifests import a_node, a_pod, in_maintenance
 from tests.support.why import snapshot_after
 
 POD = yaml.safe_dump(a_pod("new", gpus=1))
@@ -184,6 +185,27 @@ def test_a_tenants_readings_are_further_apart(unread, seconds):
     api.get = api.list
 
     assert asyncio.run(Source(api, "", lambda _: Rules()).rest()) == seconds
+
+
+def test_offered_commands_lead_to_the_cluster_that_is_shown():
+    snapshot = snapshot_after([a_node("n1", gpus=1, cordoned=True), a_pod("waits", gpus=1)])
+    source = Source(SavedApi(snapshot), "", lambda _: Rules(), snapshot, ["--context", "a b"])
+
+    why = json.loads(ask("/api/why?kind=Pod&name=waits", site=Site(source, draft))[1])
+    job = json.loads(ask("/api/draft?name=a&image=b", site=Site(source, draft))[1])
+
+    patch = why["report"]["suggestions"][0]["under"][0]["under"][-1]["text"]
+    assert patch.startswith("kubectl patch node n1 ") and patch.endswith(" --context 'a b'")
+    assert job["command"] == "berth submit a --image b --context 'a b'"
+
+
+def test_the_forms_free_gpus_are_as_of_the_snapshot():
+    snapshot = snapshot_after([in_maintenance(a_node("n1", gpus=1), START - 60, "1h")])
+    site = Site(Source(SavedApi(snapshot), "", lambda _: Rules(), snapshot), draft)
+
+    (model,) = json.loads(ask("/api/choices", site=site)[1])["report"]["models"]
+
+    assert (model["free"], model["total"]) == (0, 1)
 
 
 def test_only_a_suggestions_command_is_offered_as_one():

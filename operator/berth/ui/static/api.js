@@ -13,12 +13,12 @@ export class Failure extends Error {
   }
 }
 
-/** Moves the token out of the address, so that an address can be passed on. */
-export function takeToken() {
+/** Moves the token out of the address, so that an address can be passed on. `before` is the tab's last address. */
+export function takeToken(before = "") {
   const given = /^#token=([\w-]+)$/.exec(location.hash);
   if (given && !isExport) {
     localStorage.setItem("token", given[1]);
-    history.replaceState(null, "", "#/cluster");
+    history.replaceState(null, "", /#\/.*/.exec(before)?.[0] ?? "#/cluster");
   }
   return Boolean(given);
 }

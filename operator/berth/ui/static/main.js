@@ -31,7 +31,7 @@ async function show(event) {
   const { signal } = (visit = new AbortController());
   setFreshness(null);
   try {
-    if (takeToken() || !about.mode) await loadAbout();
+    if (takeToken(event?.oldURL) || event?.type === "storage" || !about.mode) await loadAbout();
   } catch (failure) {
     fill(main, failurePanel(failure));
     return;
@@ -75,6 +75,8 @@ function setUpTheme() {
 }
 
 addEventListener("hashchange", show);
+// Another tab was given a new run's token, and that run may show another cluster.
+addEventListener("storage", (event) => event.key === "token" && !isExport && show(event));
 addEventListener("keydown", (event) => {
   const search = document.querySelector("input[type=search]");
   if (event.key === "/" && search && !event.target.matches("input, textarea, select")) {

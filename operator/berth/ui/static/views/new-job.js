@@ -3,7 +3,7 @@
 import { remember } from "../address.js";
 import { about, ask, Failure } from "../api.js";
 import { fill, h } from "../dom.js";
-import { copyable, failurePanel, field, heading, loading, panel, select } from "../parts.js";
+import { copyable, failurePanel, field, heading, loading, panel, select, workloadLink } from "../parts.js";
 import { number, sentence } from "../words.js";
 import { showPlan } from "./plan.js";
 import { namespaceInput } from "./workloads.js";
@@ -64,7 +64,12 @@ function editor(choices, query, signal) {
 function jobForm({ schedulers, queues, models }, given, signal) {
   const input = (name, props) =>
     h("input", { name, value: given[name], autocomplete: "off", spellcheck: "false", ...props });
-  const menu = (name, options) => select(options, given[name], { name });
+  // An address may name what is not on offer. Dropping that would give a job that nobody asked for.
+  const menu = (name, options) => {
+    const chosen = given[name];
+    const extra = chosen && !options.some(([value]) => value === chosen) ? [[chosen, chosen]] : [];
+    return select([...options, ...extra], chosen, { name });
+  };
   const plainly = (values) => [...new Set(values)].map((value) => [value, value]);
   const [namespace, known] = namespaceInput(given.namespace, signal);
   const offered = models.map(({ model, free, total }) => [
@@ -101,22 +106,33 @@ function jobForm({ schedulers, queues, models }, given, signal) {
 }
 
 async function showDraft(result, { size, ...form }, signal) {
-  const cards = size.endsWith("%") ? { "gpu-percent": parseInt(size) } : { gpus: Number(size) || "" };
+  const cards = size.endsWith("%")
+    ? { "gpu-percent": size.slice(0, -1) }
+    : { gpus: size === "0" ? "" : size };
   try {
     const { yaml, command } = await ask("draft", { ...form, ...cards }, { signal });
-    const plan = h("div", { "aria-live": "polite" });
+    const plan = h("div", { "aria-live": "polite" }, loading());
     fill(
       result,
       panel("If you submit it now", plan),
       panel("To submit it", command ? copyable(command, "the command") : byHand(form.scheduler)),
       panel("YAML", copyable(yaml, "the YAML")),
     );
-    showPlan(plan, yaml, { namespace: form.namespace.trim() }, signal);
+    const [namespace, name] = [form.namespace.trim(), form.name.trim()];
+    // A plan would apply the YAML to that Job, whereas submitting creates one or fails.
+    const taken = await ask("workload", { namespace, kind: "Job", name }, { signal }).catch(() => null);
+    if (taken) fill(plan, nameTaken(namespace, name));
+    else showPlan(plan, yaml, { namespace }, signal);
   } catch (error) {
     if (signal.aborted) return;
     if (!(error instanceof Failure)) throw error;
     fill(result, failurePanel(error));
   }
+}
+
+function nameTaken(namespace, name) {
+  const link = workloadLink("Job", namespace, name, `Job ${name}`);
+  return h("p.note.bad", link, " exists already. Choose another name, or delete that Job first.");
 }
 
 function byHand(scheduler) {

@@ -35,14 +35,16 @@ function plan(
   const message = (each) => [title(each), each.message];
   return h(
     ".plan",
-    h(
-      ".stats.row",
-      figure("Start", starts, "good"),
-      figure("Wait", waiting, "warn"),
-      figure("Evicted", evictions, "bad"),
-      figure("Stop", stops, "plain"),
-    ),
     section("Left out, so the plan is incomplete", "bad", problems, problem),
+    // Four zeros would say that input which was never read is harmless.
+    changes.length > 0 &&
+      h(
+        ".stats.row",
+        figure("Start", starts, "good"),
+        figure("Wait", waiting, "warn"),
+        figure("Evicted", evictions, "bad"),
+        figure("Stop", stops, "plain"),
+      ),
     section("Would start", "good", starts, (each) => [title(each), seats(each.pods)]),
     section("Would wait", "warn", waiting, (each) => [
       title(each),
@@ -53,7 +55,7 @@ function plan(
     section("Would stop", "plain", stops, stopping),
     section("Warnings", "warn", warnings, message),
     section("Not modelled", "plain", notModelled, message),
-    section("The change", "plain", changes, (each) => [[title(each), " ", badge(each.action, "plain")]]),
+    section("The change", "plain", changes, change),
     h(
       "p.dim",
       `Planned on the cluster as of ${moment(asOf)}. `,
@@ -83,6 +85,11 @@ function section(heading, tone, entries, lines) {
 
 function title({ kind, namespace, name }) {
   return name && [h("span.dim", `${kind} `), h("b", namespace ? `${namespace}/${name}` : name)];
+}
+
+function change(each) {
+  // Such a kind is applied like any other, and only the plan passes over it.
+  return [[title(each), " ", badge(each.action === "skipped" ? "not planned" : each.action, "plain")]];
 }
 
 function seats(pods) {

@@ -63,11 +63,12 @@ export function whatIf(query, signal) {
     running = new AbortController();
     const asked = { drain: drain.value.trim(), namespace: namespace.value.trim() };
     remember(asked);
+    history.replaceState({ withYaml: Boolean(yaml.value) }, "");
     showPlan(result, yaml.value, asked, AbortSignal.any([signal, running.signal]));
   }
 
-  // A link to a drain asks about that alone.
-  yaml.value = query.drain ? "" : pasted;
+  // A link to a drain asks about that alone, while Back returns to all that was asked.
+  yaml.value = query.drain && !history.state?.withYaml ? "" : pasted;
   yaml.addEventListener("input", () => (pasted = yaml.value));
   yaml.addEventListener(
     "keydown",
@@ -83,7 +84,7 @@ export function whatIf(query, signal) {
     "form.panel",
     { onsubmit: run },
     field("Apply this YAML", yaml),
-    h(".pair", field("Namespace, where it names none", namespace), field("Drain this node", drain)),
+    h(".pair", field("Default namespace", namespace), field("Drain this node", drain)),
     [known, suggestions("nodes", signal)],
     h(".actions", h("button.primary", { type: "submit" }, "Show the plan"), example),
   );

@@ -101,7 +101,7 @@ function cells(job) {
     badge(job.state),
     job.queue ?? "–",
     gpusOf(job),
-    some(job.nodes, 2) || "–",
+    h(".place", some(job.nodes, 2) || "–"),
     ...[job.waitedSeconds, job.ranSeconds, job.leftSeconds].map(timeOf),
     h(".detail", job.detail),
   ];
