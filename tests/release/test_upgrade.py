@@ -205,10 +205,10 @@ def test_the_release_stored_every_kind_of_state(upgrade):
 def test_nothing_is_moved_or_lost(upgrade):
     before, after = with_seats_parsed(upgrade.before.state), with_seats_parsed(upgrade.after.state)
 
-    # A quota's pending GPUs now include those of its queued jobs, here 2.
+    # A quota's pending GPUs now include the 2 of its queued job, and not the 3 held for its two preemptors.
     for quota in ("ElasticQuota all", "ElasticQuota team"):
         pending = [each[quota]["status"]["pending"].pop("nvidia.com/gpu") for each in (before, after)]
-        assert pending == ["5750m", "7750m"]
+        assert pending == ["5750m", "4750m"]
     assert lost(before, after, may_change=UNSTEADY) == []
     assert after.keys() == before.keys()
     for name in (each for each in before if each.startswith("Pod ")):
