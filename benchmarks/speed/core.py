@@ -120,8 +120,10 @@ class Bench:
 
     def take_every_idle_card(self) -> None:
         nodes = self.scheduler.cluster.nodes
+        # Its victims would leave room for the reclaim that is to be timed.
+        filler = structs.replace(_like(gpus=1, cpu=1), preempts=False)
         for team, idle in enumerate([sum(room.idle for room in state.cards()) for state in nodes]):
-            self.add(_like(gpus=1, cpu=1), idle, f"team-{team % TEAMS}", {})
+            self.add(filler, idle, f"team-{team % TEAMS}", {})
         self.decide()
         for uid in list(self.scheduler.waiting.pods):
             self.scheduler.remove_pod(uid)
