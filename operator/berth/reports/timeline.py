@@ -74,5 +74,9 @@ def _span(job: Job, group: Json | None, limit: str | None) -> Span:
 
 def _head(spans: Iterable[Span]) -> Span | None:
     """The first with a start in sight, if it is room that it lacks. A reservation itself is not published."""
-    first = next((each for each in spans if each.state == "waiting" and each.start), None)
-    return first if first and first.job.reason in (Reason.UNSCHEDULABLE, Reason.QUOTA) else None
+    for place, each in enumerate((each for each in spans if each.state == "waiting"), 1):
+        if each.start:
+            # A tenant doesn't see others' jobs ahead, and any of those may be the head.
+            is_first = (each.job.position or 0) <= place
+            return each if is_first and each.job.reason in (Reason.UNSCHEDULABLE, Reason.QUOTA) else None
+    return None

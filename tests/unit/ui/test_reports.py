@@ -7,6 +7,7 @@ import pytest
 
 from berth.api import names
 from berth.api.inventory import Card, Inventory
+from berth.api.kinds import POD_GROUP
 from berth.cluster.client import ApiError
 from berth.cluster.served import served_names
 from berth.placement.reservations.reservations import Reservations
@@ -151,6 +152,21 @@ def test_only_a_queue_that_reserves_shows_a_reservation(settings, state):
     waiting = spans_of(snapshot_after(first, [job("b")]))["b"]
 
     assert (waiting.state, waiting.seconds) == (state, 3 * HOUR)
+
+
+@pytest.mark.parametrize(("position", "state"), [(1, "reserved"), (2, "waiting")])
+def test_a_job_behind_unseen_ones_is_not_shown_as_reserved(position, state):
+    def job(name):
+        return a_job(name, a_pod(name, gpus=1), labels={names.QUEUE: "q"}, annotations=running_for("1h"))
+
+    snapshot = snapshot_after([a_node("n", gpus=1), a_queue("q"), job("a")], [job("b")])
+    for group in asyncio.run(SavedApi(snapshot).list(POD_GROUP.path())):
+        if group["status"].get("queuePosition"):
+            group["status"]["queuePosition"] = position
+
+    waiting = spans_of(snapshot)["b"]
+
+    assert (waiting.job.position, waiting.state) == (position, state)
 
 
 def test_a_workload_has_its_members_and_history(snapshot):
