@@ -22,6 +22,7 @@ class Reading(NamedTuple, Generic[T]):
 class Readings(Generic[T]):
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[Reading[T]]] = {}
+        self._took: dict[Hashable, float] = {}
 
     async def get(
         self, key: Hashable, read: Callable[[], Awaitable[T]], least_rest: float, *, fresh: bool = False
@@ -31,7 +32,7 @@ class Readings(Generic[T]):
         while True:
             self._tasks = {each: task for each, task in self._tasks.items() if not _is_over(task)}
             if key not in self._tasks:
-                self._tasks[key] = asyncio.create_task(timed(read, least_rest))
+                self._tasks[key] = asyncio.create_task(self._read(key, read, least_rest))
             # A page that is closed must not end the reading for the others.
             reading = await asyncio.shield(task := self._tasks[key])
             if reading.began >= since:
@@ -39,12 +40,21 @@ class Readings(Generic[T]):
             if self._tasks.get(key) is task:
                 del self._tasks[key]
 
+    async def _read(self, key: Hashable, read: Callable[[], Awaitable[T]], least_rest: float) -> Reading[T]:
+        reading = await timed(read, least_rest, self._took.get(key, math.inf))
+        self._took[key] = time.monotonic() - reading.began
+        return reading
 
-async def timed(read: Callable[[], Awaitable[T]], least_rest: float = 0) -> Reading[T]:
+
+async def timed(
+    read: Callable[[], Awaitable[T]], least_rest: float = 0, took_before: float = math.inf
+) -> Reading[T]:
+    """A reading that alone was slow met a stall, and the page must not stay stale for long after that."""
     began = time.monotonic()
     value = await read()
     ended = time.monotonic()
-    return Reading(value, began, ended + max(least_rest, (ended - began) * _REST_PER_SECOND_OF_READING))
+    cost = min(ended - began, took_before)
+    return Reading(value, began, ended + max(least_rest, cost * _REST_PER_SECOND_OF_READING))
 
 
 def _is_over(task: asyncio.Task[Reading[T]]) -> bool:

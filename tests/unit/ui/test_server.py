@@ -7,6 +7,7 @@ import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import aiohttp
 import pytest
@@ -215,3 +216,22 @@ def test_only_a_suggestions_command_is_offered_as_one():
 
     assert fixes.under == [trials.Line("1. Do it", False, [trials.Line("kubectl get 'a b'", True, [])])]
     assert note == trials.Line(r"kubectl in a note\n     kubectl too", False, [])
+
+
+def test_one_stalled_reading_earns_no_long_rest_and_a_second_does(monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("berth.ui.readings.time", clock)
+    readings = Readings()
+
+    async def rest_after(seconds):
+        async def read():
+            clock.now += seconds
+
+        expires = (await readings.get("", read, 1)).expires
+        rest, clock.now = expires - clock.now, expires
+        return rest
+
+    async def run():
+        return [await rest_after(seconds) for seconds in (0.5, 40, 40, 0)]
+
+    assert asyncio.run(run()) == [2, 2, 160, 1]
