@@ -12,9 +12,13 @@ from selenium.webdriver.support.select import Select
 
 from berth.api import names
 from berth.api.inventory import Card, Inventory
+from tests.support import dra
 from tests.support.browser import MISSING, chromium, has_chromium, served
 from tests.support.docs import blocks
-from tests.support.manifests import a_job, a_node, a_pod, a_queue, a_quota
+from tests.support.manifests import a_deployment, a_job, a_node, a_pod, a_queue, a_quota
+from tests.support.showcase import save
+from tests.support.waiting import wait_for
+from tests.support.why import snapshot_after
 
 MARKUP = '</script><img src=x onerror="alert(1)"><!--'
 ZONE = "topology.kubernetes.io/zone"
@@ -132,6 +136,7 @@ def test_queues_quotas_why_plans_and_a_new_job(page, address, kube):
         a_pod("picky", cpu=1, nodeSelector={ZONE: "west"}), a_node("n2", cordoned=True, labels={ZONE: "west"})
     )
     page.go(f"workloads?{here}")
+    page.shows("should start in 1h5", ".detail")
     page.click("td a", "picky")
     kube.kubectl(*shlex.split(page.shows("kubectl patch node n2", ".why pre"))[1:])
     page.shows("picky runs on n2", ".why")
@@ -165,6 +170,59 @@ def test_an_address_keeps_its_meaning(page, address, bare_kube):
     page.go("quotas")
     page.driver.back()
     assert page.find("textarea").get_attribute("value") == "a: ["
+
+
+def test_a_live_workload_keeps_the_readers_place_and_its_why_follows(page, address, kube):
+    kube.create(a_node("n1", gpus=2), a_deployment("web", 3, a_pod("web", gpus=1)))
+    phases = ["Pending", "Running", "Running"]
+    wait_for(lambda: sorted(each["status"]["phase"] for each in kube.list("Pod")) == phases, "two to run")
+    page.open(address)
+    page.go(f"workload?namespace={kube.namespace}&kind=Deployment&name=web")
+    page.wait(lambda: len(page.texts("td a[href*=cluster]")) == 2, "two pods on n1")
+    page.shows("1 pod waiting and 2 running", ".why")
+    asked = "return performance.getEntriesByType('resource').filter(e => e.name.includes('/why?')).length"
+    before = page.run(asked)
+    links = "const links = [...document.querySelectorAll('td a[href*=cluster]')];"
+    page.run(f"{links} links[1].focus()")
+
+    kube.create(a_node("n2", gpus=1))
+
+    page.shows("n2", "tbody")
+    # Well before it would be asked anyway.
+    wait_for(lambda: page.run(asked) > before, "why to be asked again", timeout=10)
+    page.shows("3 pods running", ".why")
+    assert page.run(f"{links} return links.filter(e => e.text === 'n1').indexOf(document.activeElement)") == 1
+
+    page.resize(400, 800)
+    try:
+        page.go(f"workloads?namespace={kube.namespace}")
+        overflow = "const e = document.querySelector('.top'); return e.scrollWidth - e.clientWidth"
+        assert page.run(overflow) == 0
+        page.shows("3 running", ".detail")
+        page.run("document.querySelector('.list').scrollLeft = 100")
+        page.run("getSelection().selectAllChildren(document.querySelector('.detail'))")
+        kube.create(a_pod("late", cpu=1))
+        read = page.run(asked.replace("why", "workloads"))
+        page.wait(lambda: page.run(asked.replace("why", "workloads")) > read, "another reading")
+        assert page.run("return getSelection().toString().trim()") == "3 running"
+        page.run("getSelection().removeAllRanges()")
+        page.shows("late", "tbody")
+        assert page.run("return document.querySelector('.list').scrollLeft") == 100
+    finally:
+        page.resize(1440, 900)
+
+
+def test_what_is_missing_or_takes_a_claim_is_said(page, tmp_path):
+    snapshot = snapshot_after([*dra.nvidia_classes(), a_node("n"), dra.partitionable_slice("n", cards=2)])
+    with served("--snapshot", save(snapshot, tmp_path / "saved.json")) as saved:
+        page.open(saved)
+        page.go("cluster?node=gone")
+        page.shows("There is no node gone")
+        page.shows("DRA offers 2 of 2, which may take a claim", ".models")
+        page.go("new-job?namespace=nowhere")
+        page.shows("(2 of 2 free; DRA, may take a claim)", "option")
+        page.shows("namespace nowhere doesn't exist", ".outcome")
+        assert not page.texts(".stat")
 
 
 def test_a_snapshot_and_its_export_keep_names_as_text(page, bare_kube, tmp_path):

@@ -1,5 +1,8 @@
 // Building elements. A string always becomes a text node.
 
+const FOCUSABLE = "a, button, [tabindex]";
+const SCROLLING = ".list, .lane, .models";
+
 /** `h("a.big", { href }, "text")`. `style` is a map of CSS properties, and `onclick` a listener. */
 export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -29,18 +32,22 @@ function present(children) {
     .filter((child) => child !== undefined && child !== null && child !== false && child !== "");
 }
 
-/** Replaces the children, and keeps the keyboard's place among them. */
+/** Replaces the children, and keeps the keyboard's place among them and how far they are scrolled. */
 export function fill(parent, ...children) {
-  const key = parent.contains(document.activeElement) && keyOf(document.activeElement);
+  const focused = document.activeElement;
+  const key = parent.contains(focused) ? keyOf(focused) : null;
+  // Several links may lead to one place, as the pods of one node do.
+  const alike = () => [...parent.querySelectorAll(FOCUSABLE)].filter((each) => keyOf(each) === key);
+  const place = key === null ? -1 : alike().indexOf(focused);
+  const offsets = [...parent.querySelectorAll(SCROLLING)].map((each) => [each.scrollLeft, each.scrollTop]);
   parent.replaceChildren(...present(children));
-  if (key)
-    [...parent.querySelectorAll("a, button")]
-      .find((each) => keyOf(each) === key)
-      ?.focus({ preventScroll: true });
+  const scrolling = parent.querySelectorAll(SCROLLING);
+  offsets.forEach(([left, top], index) => (left || top) && scrolling[index]?.scrollTo(left, top));
+  if (place >= 0) (alike()[place] ?? alike().at(-1))?.focus({ preventScroll: true });
 }
 
 function keyOf(element) {
-  return element.dataset.key ?? element.getAttribute("href") ?? element.textContent;
+  return element.dataset.key ?? element.getAttribute("href") ?? element.ariaLabel ?? element.textContent;
 }
 
 export function percent(part) {

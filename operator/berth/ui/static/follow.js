@@ -31,7 +31,7 @@ export function follow(name, query, { signal, content, draw, gone, pause = LEAST
       caveats.map((each) => h("p.note", sentence(each))),
     );
     if (!shown) fill(region, notes, content);
-    if (text !== shown?.text || asOf - shown.drawn > REDRAW_SECONDS) {
+    if (!shown || asOf - shown.drawn > REDRAW_SECONDS || (text !== shown.text && !isInUse(region))) {
       draw(report, asOf);
       shown = { text, drawn: asOf };
     }
@@ -69,6 +69,12 @@ export function follow(name, query, { signal, content, draw, gone, pause = LEAST
   // Once the caller has put the region into the page.
   queueMicrotask(run);
   return region;
+}
+
+/** Drawing again would lose a click that has begun, or text that is about to be copied. */
+function isInUse(region) {
+  const selection = getSelection();
+  return region.matches(":active") || (!selection.isCollapsed && region.contains(selection.anchorNode));
 }
 
 /** A hidden page draws no frames, and so asks nothing of the cluster. */

@@ -98,7 +98,11 @@ export function cluster(query, signal) {
     rows = rowsOf(shown, state.group, columns, box);
     count.textContent =
       shown.length < nodes.length ? `${number(shown.length)} of ${counted(nodes.length, "node")}` : "";
-    fill(nothing, !shown.length && empty("No node matches", "Change the search, or show all nodes."));
+    fill(
+      nothing,
+      state.node && !chosen && h("p.note", `There is no node ${state.node}.`),
+      !shown.length && empty("No node matches", "Change the search, or show all nodes."),
+    );
     grid.setRows(rows);
   }
 
@@ -269,6 +273,11 @@ function freeByModel(models) {
     "section.panel.models",
     { tabindex: 0, "aria-label": "Free GPUs by model" },
     models.length ? table(headings, models, row) : h("p.dim", "No node has a GPU."),
+    models
+      .filter((each) => each.byClaim)
+      .map(({ model, byClaim, total }) =>
+        h(".dim", `${model}: DRA offers ${number(byClaim)} of ${number(total)}, which may take a claim`),
+      ),
   );
 }
 

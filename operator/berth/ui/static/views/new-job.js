@@ -72,9 +72,9 @@ function jobForm({ schedulers, queues, models }, given, signal) {
   };
   const plainly = (values) => [...new Set(values)].map((value) => [value, value]);
   const [namespace, known] = namespaceInput(given.namespace, signal);
-  const offered = models.map(({ model, free, total }) => [
+  const offered = models.map(({ model, free, total, byClaim }) => [
     model,
-    `${model} (${number(free)} of ${number(total)} free)`,
+    `${model} (${number(free)} of ${number(total)} free${byClaim ? "; DRA, may take a claim" : ""})`,
   ]);
   return h(
     "form.panel",

@@ -126,6 +126,8 @@ function aboutPart(part) {
 
 export function nodeDetails(node, close) {
   const { maintenance, problems = [], held = [] } = node;
+  const pods = node.tiles.flatMap(partsOf).filter((part) => part.kind === "Pod");
+  const listed = new Set(pods.map(holderName));
   const place = [node.model, node.zone, node.rack, node.tier, !node.shared && counted(node.pods, "pod")];
   return [
     h(".line", h("h2", node.name), h("button.quiet", { type: "button", onclick: close }, "Close")),
@@ -146,6 +148,7 @@ export function nodeDetails(node, close) {
       ),
     ),
     h("ul.holders", node.tiles.map(tileRow)),
+    node.pods > listed.size && h("p.dim", "Pods without an accelerator are not listed."),
     !isExport &&
       !node.shared &&
       h("a.button", { href: address("what-if", { drain: node.name }) }, "What if it is drained?"),

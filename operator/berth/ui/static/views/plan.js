@@ -37,7 +37,7 @@ function plan(
     ".plan",
     section("Left out, so the plan is incomplete", "bad", problems, problem),
     // Four zeros would say that input which was never read is harmless.
-    changes.length > 0 &&
+    changes.some((each) => each.action !== "skipped") &&
       h(
         ".stats.row",
         figure("Start", starts, "good"),

@@ -116,8 +116,9 @@ function bar(figures, numbers) {
 }
 
 function past(resource, hours) {
-  if (!hours) return h("span.dim", hours === 0 ? "0" : "–");
-  return IN_BYTES.test(resource) ? `${number(hours / 2 ** 30)} GiB-h` : `${number(hours)} h`;
+  if (typeof hours !== "number") return h("span.dim", "–");
+  const [amount, unit] = IN_BYTES.test(resource) ? [number(hours / 2 ** 30), "GiB-h"] : [number(hours), "h"];
+  return amount === "0" ? h("span.dim", amount) : `${amount} ${unit}`;
 }
 
 function key() {

@@ -5,8 +5,8 @@ import { about } from "../api.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../follow.js";
 import { badge, copyable, nodeLink, panel, stat, table, workloadLink } from "../parts.js";
-import { moment, seconds, span } from "../words.js";
-import { gpusOf, timeOf } from "./workloads.js";
+import { clock, moment, seconds, span } from "../words.js";
+import { gpusOf, startOf, timeOf } from "./workloads.js";
 
 // Each answer runs the scheduler on a copy of the whole cluster.
 const WHY_PAUSE_SECONDS = 30;
@@ -22,7 +22,8 @@ export function workload({ namespace = about.namespace, kind = "Pod", name = "" 
     asking?.abort();
     asking = new AbortController();
     const content = h("div");
-    const draw = (report) => fill(content, explanation(name, report));
+    const draw = (report, asOf) =>
+      fill(content, h("p.dim", `As of ${clock(asOf, { second: "2-digit" })}`), explanation(name, report));
     const options = {
       signal: AbortSignal.any([signal, asking.signal]),
       content,
@@ -35,8 +36,12 @@ export function workload({ namespace = about.namespace, kind = "Pod", name = "" 
 
   function draw(report, now) {
     const { job } = report;
-    if (known && known !== job?.state) askWhy();
-    known = job?.state;
+    // The state is Running while any pod runs. A pod's every change would ask too often for a sweep.
+    const pending = report.pods.filter((pod) => pod.phase === "Pending");
+    const kinds = [pending.some((pod) => pod.node), pending.some((pod) => !pod.node)];
+    const standing = [job?.state, kinds, report.history.at(-1)?.time].join();
+    if (known && known !== standing) askWhy();
+    known = standing;
     fill(state, job && badge(job.state));
     fill(
       related,
@@ -76,15 +81,13 @@ export function workload({ namespace = about.namespace, kind = "Pod", name = "" 
 }
 
 function figures(job, now) {
-  const ahead = job.estimatedStart && seconds(job.estimatedStart) - now;
-  const start = job.estimatedStart ? (ahead >= 1 ? `in ${span(ahead)}` : "now") : "unknown";
   return h(
     ".stats.row",
     stat("GPUs", gpusOf(job)),
     stat("Queue", job.queue ?? "–"),
     stat("Waited", timeOf(job.waitedSeconds)),
     job.state === "Waiting"
-      ? stat("Should start", start)
+      ? stat("Should start", startOf(job, now))
       : [stat("Ran", timeOf(job.ranSeconds)), stat("Left", timeOf(job.leftSeconds))],
   );
 }

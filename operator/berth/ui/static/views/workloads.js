@@ -5,7 +5,7 @@ import { about, ask } from "../api.js";
 import { fill, h } from "../dom.js";
 import { follow } from "../follow.js";
 import { badge, empty, field, heading, table, workloadLink } from "../parts.js";
-import { counted, some, span } from "../words.js";
+import { counted, seconds, some, span } from "../words.js";
 
 const HEADINGS = ["Workload", "State", "Queue", ">GPUs", "Place", ">Waited", ">Ran", ">Left", "Detail"];
 const NAMESPACES_LISTED = 40;
@@ -17,6 +17,7 @@ export function workloads(query, signal) {
   const search = h("input", { type: "search", value: query.search, placeholder: "Name, state or queue" });
   const [chooser, known] = namespaceInput(namespace, signal);
   let jobs = null;
+  let now = 0;
 
   function draw() {
     const text = search.value.trim().toLowerCase();
@@ -26,7 +27,10 @@ export function workloads(query, signal) {
     fill(
       content,
       shown.length
-        ? h("section.panel", table(HEADINGS, shown, cells, room))
+        ? h(
+            "section.panel",
+            table(HEADINGS, shown, (job) => cells(job, now), room),
+          )
         : nothing(namespace, jobs.length),
     );
   }
@@ -39,11 +43,11 @@ export function workloads(query, signal) {
     remember({ search: search.value });
     if (jobs) draw();
   });
-  const region = follow(
-    "workloads",
-    { namespace },
-    { signal, content, draw: (report) => draw((jobs = report.jobs)) },
-  );
+  const take = (report, asOf) => {
+    [jobs, now] = [report.jobs, asOf];
+    draw();
+  };
+  const region = follow("workloads", { namespace }, { signal, content, draw: take });
   return [
     heading("Workloads", field("Namespace", chooser), known, field("Search", search)),
     others(namespace, signal),
@@ -95,7 +99,13 @@ export function timeOf(seconds) {
   return seconds === null ? "–" : seconds < 0 ? "overdue" : span(seconds);
 }
 
-function cells(job) {
+export function startOf({ estimatedStart }, now) {
+  if (!estimatedStart) return "unknown";
+  const ahead = seconds(estimatedStart) - now;
+  return ahead >= 1 ? `in ${span(ahead)}` : "now";
+}
+
+function cells(job, now) {
   return [
     [workloadLink(job.kind, job.namespace, job.name), h(".dim", job.kind)],
     badge(job.state),
@@ -103,7 +113,7 @@ function cells(job) {
     gpusOf(job),
     h(".place", some(job.nodes, 2) || "–"),
     ...[job.waitedSeconds, job.ranSeconds, job.leftSeconds].map(timeOf),
-    h(".detail", job.detail),
+    h(".detail", job.estimatedStart && `should start ${startOf(job, now)}; `, job.detail),
   ];
 }
 
