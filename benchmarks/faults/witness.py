@@ -64,6 +64,8 @@ class Witness:
         # Since when each has stood, and for each promise the longest that one did.
         self.doubts: dict[Finding, float] = {}
         self.longest: dict[Promise, float] = {}
+        # For unfinished work, when older work last ended.
+        self._turns: dict[Finding, float] = {}
 
     @property
     def acted(self) -> Counter[str]:
@@ -99,12 +101,25 @@ class Witness:
     def tick(self, now: float, led: float) -> None:
         """`led` is for how many seconds in all a replica has led. Doubts age only meanwhile."""
         self._tell(self._jobs.findings(now))
-        self.doubts = {doubt: self.doubts.get(doubt, led) for doubt in self._doubts(now)}
+        before = self.doubts
+        self.doubts = {doubt: before.get(doubt, led) for doubt in self._doubts(now)}
+        self._move_the_line(before, led)
         for doubt, since in self.doubts.items():
-            patience = STARVING_SECONDS if doubt.promise is Promise.NO_STARVING else PATIENCE_SECONDS
+            patience = PATIENCE_SECONDS
+            if doubt.promise is Promise.NO_STARVING:
+                patience, since = STARVING_SECONDS, self._turns.get(doubt, since)
             self.longest[doubt.promise] = max(led - since, self.longest.get(doubt.promise, 0))
             if led - since > patience:
                 self._tell([doubt])
+
+    def _move_the_line(self, before: dict[Finding, float], led: float) -> None:
+        """Waiting behind older work isn't starving. That work is finite, so each is timed in the end."""
+        work = {doubt: since for doubt, since in before.items() if doubt.promise is Promise.NO_STARVING}
+        oldest_ended = min((work[each] for each in work.keys() - self.doubts.keys()), default=math.inf)
+        self._turns = {
+            doubt: led if since > oldest_ended else self._turns.get(doubt, since)
+            for doubt, since in work.items()
+        }
 
     def conclude(self) -> None:
         """Once the work has had its time to end."""

@@ -142,6 +142,15 @@ def test_work_that_never_ends_is_found():
     ]
 
 
+def test_only_the_end_of_older_work_excuses_a_wait():
+    other = {"kind": "ReplicaSet", "metadata": {"name": "other", "namespace": "vision"}}
+    half = STARVING_SECONDS // 2 + 1
+
+    assert findings_of(other, 1, job(), 1, half, [other], seconds=half) == []
+    assert len(findings_of(other, 1, job(), 1, half, [other], seconds=2 * half)) == 1
+    assert len(findings_of(job(), 1, other, 1, half, [other], seconds=half)) == 1
+
+
 def test_a_finding_is_stored_with_the_objects_of_its_moment(tmp_path):
     journal = Journal(tmp_path, print)
 
