@@ -36,6 +36,8 @@ def main() -> int:
         print(f"  Berth: {each.berth.fits} {each.berth.message:.300}")
     repeated, lacking = sum(each.asked_twice for each in verdicts), one_sided(verdicts)
     print(f"\n{len(verdicts)} verdicts, {len(disagreements)} disagreements, {repeated} asked twice")
+    if reworded := sum(each.reworded and each.agreed for each in verdicts):
+        print(f"In {reworded}, kube-scheduler agreed only with a namespace selector written out as a list")
     if lacking:
         print(f"Decided only one way: {'; '.join(lacking)}")
     return 1 if disagreements or lacking else 0

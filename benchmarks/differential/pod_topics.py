@@ -1,11 +1,12 @@
 """Random clusters, and for each filter a random pod that no other filter can turn down."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from random import Random
 
 from benchmarks.differential.world import NAMESPACES, Probe, World, container, manifest, pod
-from berth.cluster.client import Json
+from berth.cluster.raw import Json, dig
 
 # The first four nodes take a pod that asks for nothing.
 RESIZING, OVERCOMMITTED = 0, 1
@@ -120,6 +121,19 @@ def _other_namespaces(world: World) -> Json:
     )
     named = {"namespaces": world.some_of(*NAMESPACES)}
     return world.one_of(named, {"namespaceSelector": selector}, named | {"namespaceSelector": selector})
+
+
+def with_namespaces_listed(probe: Probe) -> Probe:
+    """The same question. kube-scheduler 1.34.3 takes a pod's own negative selector to match any namespace."""
+    probe = deepcopy(probe)
+    for rule in ("podAffinity", "podAntiAffinity"):
+        for term in dig(probe.pod, "spec", "affinity", rule, _REQUIRED, default=()):
+            match term.get("namespaceSelector"):
+                case {"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]}:
+                    selected = {name for name, labels in NAMESPACES.items() if key not in labels}
+                    term["namespaces"] = sorted(selected.union(term.get("namespaces", ())))
+                    del term["namespaceSelector"]
+    return probe
 
 
 def _label_keys(world: World) -> Json:

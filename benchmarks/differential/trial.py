@@ -28,6 +28,8 @@ class Verdict(NamedTuple):
     kube_scheduler: Answer
     berth: Answer
     asked_twice: bool = False
+    # kube-scheduler agreed only when a namespace selector was written out as a list.
+    reworded: bool = False
 
     @property
     def agreed(self) -> bool:
@@ -142,6 +144,10 @@ async def _ask_all(api: Api, worlds: list[World]) -> list[Verdict]:
                     await asyncio.sleep(_SETTLE_SECONDS)
                     answers.append(await offers.offer(world, probe, scheduler))
                 verdict = Verdict(world, probe, answers[0], answers[1], asked_twice=True)
+            if not verdict.agreed and (listed := pod_topics.with_namespaces_listed(probe)) != probe:
+                await asyncio.sleep(_SETTLE_SECONDS)
+                answer = await offers.offer(world, listed, SCHEDULERS[0])
+                verdict = verdict._replace(kube_scheduler=answer, reworded=True)
             verdicts.append(verdict)
         return verdicts
 

@@ -97,6 +97,16 @@ def test_a_namespace_selector_follows_the_namespace_labels():
     assert scenario.schedule(a_namespace("data", team="ml")).node_of("web") == "b1"
 
 
+def test_a_negative_namespace_selector_leaves_out_the_labelled_namespaces():
+    unlabelled = {"matchExpressions": [{"key": "env", "operator": "DoesNotExist"}]}
+    scenario = Scenario(*zoned_nodes("a1", "b1"), a_namespace("data", env="dev"))
+    scenario.add(a_pod("db", namespace="data", labels=DB, node="b1"))
+    web = a_pod("web", **near(a_term("db", namespaceSelector=unlabelled)))
+    assert scenario.schedule(web).node_of("web") is None
+
+    assert scenario.schedule(a_namespace("data")).node_of("web") == "b1"
+
+
 @pytest.mark.parametrize(("field", "node"), [("matchLabelKeys", "b1"), ("mismatchLabelKeys", "a1")])
 def test_label_keys_narrow_a_term(field, node):
     scenario = Scenario(*zoned_nodes("a1", "b1"))
