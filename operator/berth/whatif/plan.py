@@ -13,7 +13,7 @@ from berth.jobs import marks
 from berth.jobs.reading import MALFORMED
 from berth.manifests import Manifest, Problem
 from berth.placement.devices.faults import faulty_cards, names_no_card, out_of_service
-from berth.placement.gangs.groups import Group, Progress
+from berth.placement.gangs.groups import Group, Members, Progress
 from berth.placement.queues.limits import fate_at_limit
 from berth.placement.rules.registry import Rules
 from berth.whatif import kinds
@@ -199,7 +199,9 @@ class _Planner:
                     yield Ref.of(body), f"it would not be in force: {each['message']}"
         for key, progress in catalog.all(Progress).items():
             if progress.below_since is not None and (group := catalog.get(Group, key)):
-                words = f"it would be below its minimum, and evicted whole after {group.timeout:g} s of that"
+                runs = world.scheduler.cluster.ledger(Members).of(key)
+                fall = "evicted whole" if runs else "lose the room that it holds"
+                words = f"it would be below its minimum, and {fall} after {group.timeout:g} s of that"
                 yield Ref(kinds.POD_GROUP.name, *key.split("/", 1)), words
             if (progress.admitted_at or self._began) < self._began and (
                 fate := fate_at_limit(world.scheduler.cluster, key)

@@ -226,6 +226,17 @@ def test_a_job_spends_a_retry_on_a_drain_and_none_on_berths_eviction():
     assert (counts(preempted.waiting), counts(drained.waiting)) == ({"job": 1}, {})
 
 
+@pytest.mark.parametrize(("gpus", "fall"), [(1, "evicted whole"), (2, "lose the room that it holds")])
+def test_a_drain_warns_of_a_gangs_eviction_only_if_a_member_is_left(gpus, fall):
+    nodes = [a_node(f"n{number}", gpus=gpus) for number in range(2 // gpus)]
+
+    plan = planned([[*nodes, a_queue("q"), a_queued_job("job", "q", 2, gpus=1)]], drain=["n0"])
+
+    assert [each.message for each in plan.warnings] == [
+        f"it would be below its minimum, and {fall} after 600 s of that"
+    ]
+
+
 def test_a_time_in_a_year_that_python_lacks_stops_no_plan():
     snapshot = snapshot_after([a_node("n1"), a_deployment("web", 2, a_pod("web"))])
     for condition in snapshot.objects[kinds.POD][0]["status"]["conditions"]:
