@@ -92,7 +92,7 @@ test-clients: install .venv/clients/.installed
 test-gpu:
 	PYTHONPATH=$(CURDIR)/operator$(PYTHONPATH:%=:%) $(PYTHON) -m pytest -m gpu tests/gpu
 
-# Takes about 90 minutes, and wants an idle machine. OPENB is the folder of the trace; see docs/performance.md.
+# Takes about two hours, and wants an idle machine. OPENB is the folder of the trace; see docs/performance.md.
 bench: install
 	$(BIN)/python -m benchmarks.speed; speed=$$?; \
 	$(BIN)/python -m benchmarks.defragmentation $(if $(OPENB),--openb $(OPENB)) || speed=1; \
